@@ -1,0 +1,115 @@
+"""Distributions that Pyro lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.nn.functional import logsigmoid
+
+SCALAR = torch.Size()
+
+
+class Derived(dist.TorchDistribution):
+    """Built from parts that validate themselves."""
+
+    arg_constraints: ClassVar[dict] = {}
+
+    def __init__(self, batch_shape: Sequence[int], event_shape: Sequence[int] = SCALAR):
+        super().__init__(torch.Size(batch_shape), torch.Size(event_shape), validate_args=False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Distribution:
+        return self if batch_shape == self.batch_shape else super().expand(batch_shape)
+
+
+class Codes(dist.Categorical):
+    """A categorical whose codes are floats, like every other column."""
+
+    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+        return super().sample(sample_shape).to(self.logits.dtype)
+
+
+class WithZeros(Derived):
+    """Zero with probability sigmoid(`zero_logit`), and otherwise a draw from `base`."""
+
+    def __init__(self, base: Distribution, zero_logit: Tensor):
+        super().__init__(torch.broadcast_shapes(base.batch_shape, zero_logit.shape))
+        self.base, self.zero_logit = base, zero_logit
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return self.base.support if self.base.support.is_discrete else constraints.nonnegative
+
+    @property
+    def mean(self) -> Tensor:
+        return (-self.zero_logit).sigmoid() * self.base.mean
+
+    @property
+    def variance(self) -> Tensor:
+        zero = self.zero_logit.sigmoid()
+        return (1 - zero) * (self.base.variance + zero * self.base.mean.square())
+
+    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+        draw = self.base.expand(self.batch_shape).sample(sample_shape)
+        return draw * (torch.rand_like(draw) >= self.zero_logit.sigmoid())
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        counts, is_zero = self.base.support.is_discrete, value == 0
+        drawn = logsigmoid(-self.zero_logit) + self.base.log_prob(value + is_zero * (not counts))
+        zero = logsigmoid(self.zero_logit)
+        return torch.where(is_zero, torch.logaddexp(zero, drawn) if counts else zero, drawn)
+
+
+class OrderedLevels(Derived):
+    """Cumulative logits over `levels`, so that the mean is in the levels' own units."""
+
+    def __init__(self, location: Tensor, cuts: Tensor, levels: Tensor):
+        self.codes, self.levels = dist.OrderedLogistic(location, cuts, validate_args=False), levels
+        super().__init__(self.codes.batch_shape)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.interval(self.levels[0], self.levels[-1])
+
+    @property
+    def mean(self) -> Tensor:
+        return self.codes.probs @ self.levels
+
+    @property
+    def variance(self) -> Tensor:
+        return (self.codes.probs * (self.levels - self.mean[..., None]).square()).sum(-1)
+
+    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+        return self.levels[self.codes.sample(sample_shape)]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.codes.log_prob(torch.bucketize(value.contiguous(), self.levels[:-1]))
+
+
+class Columns(Derived):
+    """Independent columns of a table. Each part covers some columns, and NaN is unobserved."""
+
+    support = constraints.independent(constraints.real, 1)
+
+    def __init__(self, parts: list[Distribution], columns: list[Tensor], typical: Tensor):
+        """`typical` is a row inside every support. It stands in for NaN, whose score is dropped."""
+        super().__init__(parts[0].batch_shape[:-1], typical.shape)
+        self.parts, self.columns, self.typical = parts, columns, typical
+
+    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+        draws = torch.cat([part.sample(sample_shape) for part in self.parts], -1)
+        return draws[..., torch.cat(self.columns).argsort()]
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        seen = ~value.isnan()
+        value = value.where(seen, self.typical)
+        scores = [
+            (part.log_prob(value[..., columns]) * seen[..., columns]).sum(-1)
+            for part, columns in zip(self.parts, self.columns, strict=True)
+        ]
+        return sum(scores[1:], scores[0])

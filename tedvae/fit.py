@@ -1,0 +1,62 @@
+"""A trained model with the data and the choices that it came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+from torch import Tensor
+
+from tedvae.architectures import Blueprint
+from tedvae.features import Inputs
+from tedvae.model import Model
+from tedvae.predictive import Posterior
+from tedvae.rows import Rows
+from tedvae.schema import Schema
+from tedvae.settings import Settings
+from tedvae.start import Start
+
+
+@dataclass
+class Study:
+    """Encoded rows. For a streamed data set, a sample of its `total` rows."""
+
+    rows: Rows
+    index: pd.Index
+    clusters: Tensor | None
+    total: int
+
+    def take(self, which: Tensor) -> Study:
+        rows, clusters = self.rows.take(which), self.clusters
+        clusters = None if clusters is None else clusters[which]
+        return Study(rows, self.index[which.numpy()], clusters, len(rows.x))
+
+
+@dataclass
+class Fit:
+    settings: Settings
+    schema: Schema
+    study: Study
+    seed: int
+    inputs: Inputs
+    start: Start | None
+    sampled: float  # the share of the rows that the start saw
+    row_weight: float  # turns the user's weights into the likelihood's
+    history: list[dict[str, float]] = field(default_factory=list)
+    model: Model = field(init=False)
+
+    @property
+    def blueprint(self) -> Blueprint:
+        schema = self.schema
+        covariates = [covariate.likelihood for covariate in schema.covariates]
+        return Blueprint(
+            covariates, schema.kind, schema.outcome.likelihood, self.inputs, self.start, self.sampled
+        )
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.draw(self.settings.num_draws, self.settings.num_samples)
+
+    def draw(self, num_draws: int, num_samples: int) -> Posterior:
+        return Posterior(self.model, num_draws, num_samples, self.study.rows.x, self.seed)

@@ -1,0 +1,32 @@
+"""Errors of estimated effects against known ones."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def _aligned(*arrays: ArrayLike) -> list[np.ndarray]:
+    """Refuse shapes such as (n,) against (n, 1), which would broadcast into a wrong figure."""
+    values = [np.asarray(array, dtype=float) for array in arrays]
+    shapes = [value.shape for value in values]
+    if len(set(shapes)) > 1:
+        raise ValueError(f"Expected one value per row in every argument, but got shapes {shapes}.")
+    return values
+
+
+def pehe(estimate: ArrayLike, truth: ArrayLike) -> float:
+    """Root mean squared error of per-row effects."""
+    estimate, truth = _aligned(estimate, truth)
+    return float(np.sqrt(np.mean((estimate - truth) ** 2)))
+
+
+def ate_error(estimate: ArrayLike, truth: ArrayLike) -> float:
+    """Absolute error of the average effect. Each side is per-row effects or their average."""
+    return float(abs(np.asarray(estimate, float).mean() - np.asarray(truth, float).mean()))
+
+
+def coverage(lower: ArrayLike, upper: ArrayLike, truth: ArrayLike) -> float:
+    """Share of rows whose interval holds the true effect; NaN if any interval is missing."""
+    lower, upper, truth = _aligned(lower, upper, truth)
+    if np.isnan(lower).any() or np.isnan(upper).any():
+        return float("nan")
+    return float(np.mean((lower <= truth) & (truth <= upper)))

@@ -1,0 +1,172 @@
+"""Priors over one block of factors. A prior builds a module that returns a distribution.
+
+Any Pyro distribution over the reals serves as it is. To write a prior that learns:
+
+>>> class Correlated(Prior):
+...     def parameters(self, dim):
+...         return {"factor": 0.1 * torch.randn(dim, 2)}
+...     def __call__(self, zeros, factor):
+...         return dist.LowRankMultivariateNormal(zeros, factor, zeros + 1)
+>>> build(Correlated(), 3)().event_shape
+torch.Size([3])
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions import constraints, transforms
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+
+class Prior:
+    """Define `__call__`, and `parameters` if it learns any. Or define `build` to return a module."""
+
+    def parameters(self, dim: int) -> dict[str, Tensor]:
+        """Starting values of what is learned. They reach `__call__` by name."""
+        return {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Distribution:
+        """The distribution, given a vector of zeros of the block's size, and the parameters."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__ or build.")
+
+    def build(self, dim: int) -> nn.Module:
+        return _Described(self, dim)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class _Described(nn.Module):
+    zeros: Tensor
+
+    def __init__(self, prior: Prior, dim: int):
+        super().__init__()
+        self.prior, self.learned = prior, nn.ParameterDict(prior.parameters(dim))
+        self.register_buffer("zeros", torch.zeros(dim), persistent=False)
+
+    def forward(self) -> Distribution:
+        distribution = self.prior(self.zeros, **self.learned)
+        if distribution.event_shape:
+            return distribution
+        if distribution.batch_shape != self.zeros.shape:
+            distribution = distribution.expand(self.zeros.shape)
+        return dist.Independent(distribution, 1)
+
+
+@dataclass(frozen=True)
+class Normal(Prior):
+    """The paper's prior."""
+
+    scale: float = 1.0
+
+    def __call__(self, zeros: Tensor) -> Distribution:
+        return dist.Normal(zeros, zeros + self.scale)
+
+
+@dataclass(frozen=True)
+class Laplace(Prior):
+    """Peaked at zero, with exponential tails. The default scale gives unit variance."""
+
+    scale: float = 0.5**0.5
+
+    def __call__(self, zeros: Tensor) -> Distribution:
+        return dist.Laplace(zeros, zeros + self.scale)
+
+
+@dataclass(frozen=True)
+class StudentT(Prior):
+    """Heavy tails."""
+
+    df: float = 4.0
+    scale: float = 1.0
+
+    def __call__(self, zeros: Tensor) -> Distribution:
+        return dist.StudentT(zeros + self.df, zeros, zeros + self.scale)
+
+
+@dataclass(frozen=True)
+class Mixture(Prior):
+    """A learned mixture of diagonal normals, for factors that form clusters."""
+
+    components: int = 5
+
+    def parameters(self, dim: int) -> dict[str, Tensor]:
+        loc = 0.5 * torch.randn(self.components, dim)
+        return {"logits": torch.zeros(len(loc)), "loc": loc, "log_scale": torch.zeros_like(loc)}
+
+    def __call__(
+        self, zeros: Tensor, logits: Tensor, loc: Tensor, log_scale: Tensor
+    ) -> Distribution:
+        components = dist.Normal(loc, log_scale.exp()).to_event(1)
+        return dist.MixtureSameFamily(dist.Categorical(logits=logits), components)
+
+
+@dataclass(frozen=True)
+class Flow(Prior):
+    """A learned normalising flow: a spline of each factor, then affine autoregressive layers."""
+
+    layers: int = 1
+    bins: int = 8
+
+    def build(self, dim: int) -> nn.Module:
+        return _Flow(dim, self.layers, self.bins)
+
+
+class _Flow(nn.Module):
+    zeros: Tensor
+
+    def __init__(self, dim: int, layers: int, bins: int):
+        super().__init__()
+        self.register_buffer("zeros", torch.zeros(dim), persistent=False)
+        steps = [transforms.spline(dim, count_bins=bins, bound=4.0)]
+        for _ in range(layers if dim > 1 else 0):
+            steps.append(transforms.affine_autoregressive(dim, [4 * dim + 8], stable=True))
+        self.steps = nn.ModuleList(steps)
+        with torch.no_grad():
+            for parameter in self.parameters():
+                parameter *= 0.1  # start near the identity
+
+    def forward(self) -> Distribution:
+        # Inverted, because training needs densities and those then take one pass.
+        for step in self.steps:
+            step.clear_cache()
+        base = dist.Normal(self.zeros, self.zeros + 1).to_event(1)
+        return dist.TransformedDistribution(base, [step.inv for step in reversed(self.steps)])
+
+
+@dataclass(frozen=True)
+class _Given(Prior):
+    distribution: Distribution
+
+    def __call__(self, zeros: Tensor) -> Distribution:
+        return self.distribution
+
+
+def fixed_size(prior: Prior | Distribution) -> int | None:
+    """The size of block that a distribution of vectors dictates."""
+    shape = prior.batch_shape + prior.event_shape if isinstance(prior, Distribution) else ()
+    return shape[-1] if shape else None
+
+
+def build(prior: Prior | Distribution, dim: int) -> nn.Module:
+    """The module of a prior, or of a Pyro distribution, over `dim` numbers."""
+    if isinstance(prior, Distribution):
+        prior = _Given(prior)
+    if not isinstance(prior, Prior):
+        raise TypeError(f"A prior is an instance from tedvae.priors or of a distribution: {prior!r}")
+    module = (prior if dim else Normal()).build(dim)
+    distribution = module()
+    support = distribution.support
+    while hasattr(support, "base_constraint"):
+        support = support.base_constraint
+    if support is not constraints.real:
+        raise ValueError(f"A prior must cover all real numbers, but {prior} has support {support}.")
+    if distribution.event_shape != (dim,) or distribution.batch_shape:
+        raise ValueError(f"{prior} must give one number, or one vector of {dim}.")
+    return module
+
+
+BUILT_IN = (Normal, Laplace, StudentT, Mixture, Flow)

@@ -1,0 +1,84 @@
+"""Everything that can be chosen about a fit."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal
+
+from torch import nn
+from torch.distributions import Distribution
+
+from tedvae.likelihoods import Likelihood
+from tedvae.priors import Prior
+
+PAPER = {
+    "architecture": "paper",
+    **{"dim_t": 10, "dim_c": 20, "dim_y": 10, "hidden_dim": 500, "members": 1},
+    **{"alpha_t": 100.0, "alpha_y": 100.0, "num_samples": 10},
+    **{"epochs": 200, "batch_size": 1000, "learning_rate": 1e-3},
+}
+LEAST = {
+    **dict.fromkeys(["dim_t", "dim_c", "dim_y", "random_state"], 0),
+    **dict.fromkeys(["members", "num_samples", "num_layers", "steps", "epochs", "batch_size"], 1),
+    **{"hidden_dim": 4, "num_draws": 2},
+}
+CHOICES = {
+    "architecture": ("sparse", "paper"),
+    "treatment_kind": (None, "arms", "dose"),
+    "letter_case": (None, "ignore", "keep"),
+}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Settings:
+    """The constructor's arguments, stored unchanged. docs/api.md describes each."""
+
+    dim_t: int = 8
+    dim_c: int = 16
+    dim_y: int = 24
+    prior_t: Prior | Distribution | None = None
+    prior_c: Prior | Distribution | None = None
+    prior_y: Prior | Distribution | None = None
+    weight_prior: Prior | Distribution | None = None
+    likelihood: Likelihood | None = None
+    covariate_likelihoods: Mapping[Hashable, Likelihood] | None = None
+    encoder: Callable[[int, int], nn.Module] | None = None
+    treatment_kind: Literal["arms", "dose"] | None = None
+    letter_case: Literal["ignore", "keep"] | None = None
+    architecture: Literal["sparse", "paper"] = "sparse"
+    hidden_dim: int = 16
+    num_layers: int = 4
+    members: int = 8
+    alpha_t: float = 1000.0
+    alpha_y: float = 1000.0
+    num_samples: int = 2
+    num_draws: int = 16
+    steps: int | None = None
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 0.03
+    device: str = "cpu"
+    progress: bool = True
+    random_state: int | None = None
+
+    def check(self) -> None:
+        for name, least in LEAST.items():
+            value = getattr(self, name)
+            if value is None and getattr(Settings, name) is None:
+                continue
+            if not isinstance(value, Integral) or value < least:
+                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        for name in ("alpha_t", "alpha_y", "learning_rate"):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
+                raise ValueError(f"{name} must be a number that is not negative, not {value!r}.")
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
+        for part in (self.likelihood, *(self.covariate_likelihoods or {}).values()):
+            if part is not None and not isinstance(part, Likelihood):
+                raise TypeError(
+                    f"A likelihood is an instance such as likelihoods.Poisson(), not {part!r}."
+                )
+        if self.architecture == "paper" and self.members != 1:
+            raise ValueError("The paper's networks have point weights, so members must be 1.")

@@ -1,0 +1,160 @@
+"""What the default networks are built from: their inputs, their terms, and where weights begin.
+
+Gradient descent is slow to find thresholds and interactions, and cannot tell rotations of the
+factors apart. Both are settled here, on a sample of the rows, before SVI trains the model.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pyro.distributions import constraints
+from torch import Tensor
+
+from tedvae.features import Inputs, compress
+from tedvae.likelihoods import Likelihood
+from tedvae.rows import Rows
+from tedvae.start import roles
+from tedvae.start.blocks import Blocks, fill
+from tedvae.start.factors import common_factors
+from tedvae.start.problem import Problem
+from tedvae.start.regression import Regression, Search
+from tedvae.start.roles import Structure
+from tedvae.treatments import Treatment
+
+ROUNDS = (3, 6)  # of the outcome's search: before and after it is narrowed
+
+
+class Sources(NamedTuple):
+    """What terms read: the inputs, their common factors, and a linear summary of who is treated."""
+
+    factors: Tensor  # (factors, inputs)
+    assignment: Tensor  # (1 or 0, inputs)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return torch.cat([inputs, self.factors @ compress(inputs), self.assignment @ inputs])
+
+
+class Start(NamedTuple):
+    sources: Sources
+    structure: Structure
+    propensity: list[Regression]
+    outcome: Regression
+    blocks: Blocks
+    outcome_home: Tensor  # the block that holds the outcome's scores: z_y if they fit, else z_c
+
+
+def pose(
+    sources: Tensor,
+    response: Tensor,
+    rows: Rows,
+    likelihood: Likelihood,
+    treatment: Treatment | None = None,
+) -> Problem:
+    """The regression of `response` on `sources`, and on the treatment if one is given."""
+    usable = (~(response.isnan() | rows.t.isnan())).nonzero()[:, 0]
+    order = usable[rows.t[usable].argsort(stable=True)]
+    if treatment is None:
+        basis, contrasts, scale = torch.ones(1, len(order)), torch.ones(1, 1), torch.ones(1)
+    else:
+        basis, (contrasts, scale) = treatment.basis(rows.t[order]).T, treatment.contrasts()
+
+    def moments(location: Tensor) -> tuple[Tensor, Tensor]:
+        distribution = likelihood.at(location)
+        return distribution.mean, distribution.variance
+
+    data = sources[:, order], response[order], rows.weight[order], basis.contiguous()
+    dispersed = likelihood.support is not constraints.boolean
+    return Problem(*data, contrasts, scale, moments, likelihood.bounded, dispersed)
+
+
+def find_structure(
+    inputs: Inputs, rows: Rows, treatment: Treatment, likelihood: Likelihood, seed: int
+) -> Structure:
+    """The common factors of the covariates, and what each factor and input is linked to."""
+    rng, values = np.random.default_rng(seed), inputs(rows.x)
+    factors = common_factors(values, inputs.covariate)
+    sources = Sources(factors, factors[:0])(values)
+    to_treatment = [
+        roles.links(pose(sources, response, rows, kind), rng)
+        for kind, response in treatment.comparisons(rows.t)
+    ]
+    to_outcome = roles.links(pose(sources, rows.y, rows, likelihood, treatment), rng)
+    direct = torch.stack([torch.stack(to_treatment).amax(0), to_outcome])
+    link = roles.through_factors(roles.given_other(direct), factors)
+    return Structure(factors, direct, link)
+
+
+def find_start(
+    inputs: Inputs,
+    rows: Rows,
+    treatment: Treatment,
+    likelihood: Likelihood,
+    members: int,
+    dims: Sequence[int],
+    seed: int,
+) -> Start:
+    """`dims` are the most dimensions that z_t, z_c and z_y may have."""
+    structure = find_structure(inputs, rows, treatment, likelihood, seed)
+    rng, values = np.random.default_rng(seed), inputs(rows.x)
+    count, linked = len(values), structure.link.shape[1]
+    suspects = _instruments(structure) & (dims[0] > 0)
+    sources = Sources(structure.factors, _assignment(values, rows, ~suspects[:count]))
+    values = sources(values)
+
+    search = Search(
+        pose(values, rows.y, rows, likelihood, treatment), range(len(values)), members, rng
+    )
+    search.widen(pairs=True)
+    room, outcome_home = list(dims), 2 if dims[2] > treatment.size else 1
+    search.try_index(list(range(count)))
+    for _ in range(ROUNDS[0]):
+        search.round()
+    # Many small terms can tie a suspected instrument to the outcome where no single term does.
+    doubted = suspects & torch.as_tensor(search.involvement()[:linked] > 1)
+    structure.link[1, doubted] = 0.5
+    instruments = suspects & _instruments(structure)
+    search.narrow(instruments.nonzero()[:, 0].tolist())
+    for _ in range(ROUNDS[1]):
+        search.round()
+
+    outcome = search.result()
+    room[outcome_home] -= treatment.size + bool(outcome.indexed)
+
+    comparisons = treatment.comparisons(rows.t)
+    if room[1] < len(comparisons):
+        comparisons = []
+    room[1] -= len(comparisons)
+    allowed = (~instruments & (structure.roles != roles.RISK)).nonzero()[:, 0].tolist()
+    propensity = [
+        _propensity(pose(values, response, rows, kind), allowed, members, rng)
+        for kind, response in comparisons
+    ]
+    blocks = fill(structure, values, rows, room)
+    return Start(sources, structure, propensity, outcome, blocks, torch.tensor(outcome_home))
+
+
+def _instruments(structure: Structure) -> Tensor:
+    """Instruments, with every factor that is made of them alone."""
+    found, count = structure.roles == roles.INSTRUMENT, structure.factors.shape[1]
+    return torch.cat([found[:count], ((structure.factors == 0) | found[:count]).all(1)])
+
+
+def _assignment(inputs: Tensor, rows: Rows, allowed: Tensor) -> Tensor:
+    """A ridge regression of t. As a source, it guards against confounding by many weak causes."""
+    seen = ~rows.t.isnan()
+    values, t = (inputs * allowed[:, None])[:, seen], rows.t[seen]
+    gram = values @ values.T + (50 + 4 * len(values)) * torch.eye(len(values))
+    weights = torch.linalg.solve(gram, values @ (t - t.mean()))
+    return (weights / (weights @ values).std().add(1e-9))[None]
+
+
+def _propensity(
+    problem: Problem, allowed: Sequence[int], members: int, rng: np.random.Generator
+) -> Regression:
+    search = Search(problem, allowed, members, rng)
+    search.widen(pairs=False)
+    for _ in range(4):
+        search.round()
+    return search.result()
