@@ -1,0 +1,53 @@
+"""Treatment effects from observational data, with disentangled latent factors, in Pyro."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tedvae import datasets, likelihoods, metrics, priors
+    from tedvae.estimator import TEDVAE, NotFittedError, UnknownValueWarning, compare
+    from tedvae.results import Estimate
+    from tedvae.robust import OverlapError
+    from tedvae.schema.cells import DataError
+    from tedvae.storage import FileFormatError
+    from tedvae.training import DivergenceError
+
+__version__ = "0.1.0"
+__all__ = [
+    "TEDVAE",
+    "DataError",
+    "DivergenceError",
+    "Estimate",
+    "FileFormatError",
+    "NotFittedError",
+    "OverlapError",
+    "UnknownValueWarning",
+    "compare",
+    "datasets",
+    "likelihoods",
+    "metrics",
+    "priors",
+]
+
+_MODULES = ("datasets", "likelihoods", "metrics", "plots", "priors")
+_HOMES = {
+    **dict.fromkeys(["TEDVAE", "NotFittedError", "UnknownValueWarning", "compare"], "estimator"),
+    "DataError": "schema.cells",
+    "DivergenceError": "training",
+    "Estimate": "results",
+    "FileFormatError": "storage",
+    "OverlapError": "robust",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: torch takes a second or more, and `tedvae --help` has no need of it."""
+    if name in _MODULES:
+        return import_module(f"tedvae.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"tedvae.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'tedvae' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__", "plots"]

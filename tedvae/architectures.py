@@ -21,7 +21,8 @@ from tedvae.treatments import Treatment
 
 BLOCKS = ("t", "c", "y")
 DECODER_HIDDEN = 32
-FIRST_NOISE = 0.01  # the posterior scale of z when training starts
+CORRECTION = 0.003  # the size, at first, of what the outcome's network adds to the scores
+FIRST_NOISE = 0.02  # the posterior scale of z when training starts
 
 
 class Blueprint(NamedTuple):
@@ -61,7 +62,8 @@ def uses_start(settings: Settings, treatment: Treatment) -> bool:
 
 
 def assemble(settings: Settings, blueprint: Blueprint) -> Model:
-    layout = Layout(settings.members)
+    # Without a start, layers must find the signal first, and noise would hide it.
+    layout = Layout(settings.members, 0.5 if blueprint.start else 0.03)
     if blueprint.start:
         parts = _structured(settings, blueprint, blueprint.start, layout)
     elif settings.architecture == "paper":
@@ -126,12 +128,10 @@ def _structured(
     end = sum(used[1 : 1 + int(start.outcome_home)])
     shown = [*range(counts[1]), *range(used[1], used[1] + counts[2])]
     route = Route(outcome, slice(end - outcome.size, end), shown)
-    scales = [NET] + [0.5] * (likelihood.varying - 1)
+    scales = [CORRECTION] + [0.5] * (likelihood.varying - 1)
     others = SharedPlusArms(layout, used[1] + used[2], settings.hidden_dim, treatment.size, scales)
-    if not NET: others = None
     parts["y_head"] = Head(likelihood, frames[1:], others, [route], treatment, layout)
     return parts
-NET = 0.003
 
 
 def _free(settings: Settings, blueprint: Blueprint, layout: Layout) -> dict[str, Any]:

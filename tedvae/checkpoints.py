@@ -39,7 +39,7 @@ class Checkpoints:
 
     def write(self, fit: Fit, progress: Progress) -> None:
         if self.path and time.monotonic() - self.written >= INTERVAL:
-            state = storage.state_of(fit) | {"study": None, "settings": None}
+            state = fit.__getstate__() | {"study": None, "settings": None}
             state |= {"fingerprint": self.fingerprint, "step": progress.step, "moments": progress.moments}
             storage.write(self.path, "checkpoint", state)
             self.written = time.monotonic()

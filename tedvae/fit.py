@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 from torch import Tensor
 
-from tedvae.architectures import Blueprint
+from tedvae.architectures import Blueprint, assemble
 from tedvae.features import Inputs
+from tedvae.isolation import isolated
 from tedvae.model import Model
 from tedvae.predictive import Posterior
 from tedvae.rows import Rows
@@ -60,3 +62,21 @@ class Fit:
 
     def draw(self, num_draws: int, num_samples: int) -> Posterior:
         return Posterior(self.model, num_draws, num_samples, self.study.rows.x, self.seed)
+
+    def with_draws(self, num_draws: int) -> Fit:
+        """The same model, summarised by another number of posterior draws."""
+        other = replace(self, settings=replace(self.settings, num_draws=num_draws))
+        other.model = self.model
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data and tensors. The model is rebuilt from them."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return state | {"model": {k: v.cpu() for k, v in self.model.state_dict().items()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        with isolated():
+            self.model = assemble(self.settings, self.blueprint)
+        self.model.load_state_dict(state["model"])
+        self.model.to(self.settings.device)

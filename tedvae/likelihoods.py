@@ -33,6 +33,7 @@ class Likelihood:
 
     varying = 1
     constant = 0
+    has_zeros = False  # true if zero has a probability of its own, beside a density
 
     def __call__(self, *args: Tensor, **kwargs: Tensor) -> Distribution:
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
@@ -54,6 +55,10 @@ class Likelihood:
         return self.at(torch.zeros(())).support
 
     @property
+    def discrete(self) -> bool:
+        return self.support.is_discrete
+
+    @property
     def bounded(self) -> bool:
         return self.support is constraints.boolean or hasattr(self.support, "upper_bound")
 
@@ -62,7 +67,7 @@ class Likelihood:
         """What may be done to a column without leaving the support: "standardised", "scaled"."""
         if self.support is constraints.real:
             return "standardised"
-        open_ended = not self.support.is_discrete and not self.bounded
+        open_ended = not self.discrete and not self.bounded
         return "scaled" if open_ended and getattr(self.support, "lower_bound", 1) == 0 else "raw"
 
     @property
@@ -198,6 +203,7 @@ class ZeroInflated(Likelihood):
 
     base: Likelihood = NegativeBinomial()  # noqa: RUF009
 
+    has_zeros = True
     varying = property(lambda self: self.base.varying + 1)  # type: ignore[assignment]
     constant = property(lambda self: self.base.constant)  # type: ignore[assignment]
 
@@ -220,6 +226,7 @@ class Ordinal(Likelihood):
 
     levels: tuple[float, ...] = ()
 
+    discrete = True
     constant = property(lambda self: max(len(self.levels) - 2, 0))  # type: ignore[assignment]
 
     def adapt(self, values: np.ndarray) -> Ordinal:

@@ -61,7 +61,7 @@ class Settings:
     progress: bool = True
     random_state: int | None = None
 
-    def check(self) -> None:
+    def check_settings(self) -> None:
         for name, least in LEAST.items():
             value = getattr(self, name)
             if value is None and getattr(Settings, name) is None:

@@ -14,16 +14,15 @@ import pandas as pd
 import torch
 
 from tedvae import likelihoods, priors
-from tedvae.architectures import assemble
 from tedvae.atomic import replacing
 from tedvae.features import Inputs, Terms
 from tedvae.fit import Fit, Study
-from tedvae.isolation import isolated
 from tedvae.rows import Rows
 from tedvae.schema import Schema, cells
 from tedvae.schema.columns import Labels, Quantity
 from tedvae.settings import Settings
-from tedvae.start import Sources, Start
+from tedvae.start import Start
+from tedvae.start.factors import Sources
 from tedvae.start.blocks import Blocks
 from tedvae.start.regression import Regression
 from tedvae.start.roles import Structure
@@ -52,23 +51,15 @@ class Custom:
     name: str
 
 
-def state_of(fit: Fit) -> dict[str, Any]:
-    state = {field.name: getattr(fit, field.name) for field in fields(fit)}
-    return state | {"model": {name: value.cpu() for name, value in fit.model.state_dict().items()}}
-
-
 def restore(state: dict[str, Any]) -> Fit:
-    fit = Fit(**{name: value for name, value in state.items() if name != "model"})
-    _supply_likelihoods(fit)
-    with isolated():
-        fit.model = assemble(fit.settings, fit.blueprint)
-    fit.model.load_state_dict(state["model"])
-    fit.model.to(fit.settings.device)
+    _supply_likelihoods(state["schema"], state["study"].rows, state["settings"])
+    fit = Fit.__new__(Fit)
+    fit.__setstate__(state)
     return fit
 
 
 def save(fit: Fit, path: Path) -> None:
-    write(path, "fit", state_of(fit))
+    write(path, "fit", fit.__getstate__())
 
 
 def load(path: Path, device: str, parts: dict[str, Any]) -> Fit:
@@ -95,10 +86,10 @@ def load(path: Path, device: str, parts: dict[str, Any]) -> Fit:
         raise _damaged(path, error) from error
 
 
-def _supply_likelihoods(fit: Fit) -> None:
+def _supply_likelihoods(schema: Schema, rows: Rows, settings: Settings) -> None:
     """Give the schema's columns the custom likelihoods in the settings."""
-    schema, rows, chosen = fit.schema, fit.study.rows, fit.settings.covariate_likelihoods or {}
-    columns = [(schema.outcome, rows.y, fit.settings.likelihood)]
+    chosen = settings.covariate_likelihoods or {}
+    columns = [(schema.outcome, rows.y, settings.likelihood)]
     columns += [(c, rows.x[:, j], chosen.get(c.name)) for j, c in enumerate(schema.covariates)]
     for column, values, given in columns:
         if given is not None and '"custom":' in describe(column.likelihood):

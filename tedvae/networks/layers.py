@@ -28,7 +28,7 @@ class Linear(nn.Module):
         self.shape = (len(scales), inputs + 1)
         mean = torch.zeros(layout.members, *self.shape)
         mean[:, :hidden].normal_(0, 0.7)
-        self.span = layout.reserve(Part(mean.flatten(1), 0.1))
+        self.span = layout.reserve(Part(mean.flatten(1), layout.first_scale))
         by_input = torch.full((layout.members, 1, inputs + 1), -math.log(inputs + 1) / 2)
         self.log_input_scale = nn.Parameter(by_input)
         self.log_output_scale = nn.Parameter(

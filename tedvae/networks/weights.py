@@ -22,8 +22,9 @@ class Part(NamedTuple):
 class Layout:
     """Hands out stretches of the flat vector."""
 
-    def __init__(self, members: int):
-        self.members, self.size = members, 0
+    def __init__(self, members: int, first_scale: float):
+        """`first_scale` is the posterior scale that layers start with; the prior's is 1."""
+        self.members, self.first_scale, self.size = members, first_scale, 0
         self.parts: list[tuple[slice, Part]] = []
 
     def reserve(self, part: Part) -> slice:

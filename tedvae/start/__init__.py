@@ -12,28 +12,19 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
-from tedvae.features import Inputs, compress
+from tedvae.features import Inputs
 from tedvae.likelihoods import Likelihood
 from tedvae.rows import Rows
 from tedvae.start import roles
 from tedvae.start.blocks import Blocks, fill
-from tedvae.start.factors import common_factors
+from tedvae.start.factors import Sources, find_sources
 from tedvae.start.problem import Problem
 from tedvae.start.regression import Regression, Search
 from tedvae.start.roles import Structure
 from tedvae.treatments import Treatment
 
-ROUNDS = (3, 6)  # of the outcome's search: before and after it is narrowed
-
-
-class Sources(NamedTuple):
-    """What terms read: the inputs, their common factors, and a linear summary of who is treated."""
-
-    factors: Tensor  # (factors, inputs)
-    assignment: Tensor  # (1 or 0, inputs)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return torch.cat([inputs, self.factors @ compress(inputs), self.assignment @ inputs])
+LEAST_INTERACTIONS = 3.0  # effective parameters
+ROUNDS = (3, 8)  # of the outcome's search: before and after it is narrowed
 
 
 class Start(NamedTuple):
@@ -74,16 +65,16 @@ def find_structure(
 ) -> Structure:
     """The common factors of the covariates, and what each factor and input is linked to."""
     rng, values = np.random.default_rng(seed), inputs(rows.x)
-    factors = common_factors(values, inputs.covariate)
-    sources = Sources(factors, factors[:0])(values)
+    shared = find_sources(values, inputs.covariate)
+    sources, count = shared(values), len(values)
     to_treatment = [
-        roles.links(pose(sources, response, rows, kind), rng)
+        roles.links(pose(sources, response, rows, kind), count, rng)
         for kind, response in treatment.comparisons(rows.t)
     ]
-    to_outcome = roles.links(pose(sources, rows.y, rows, likelihood, treatment), rng)
+    to_outcome = roles.links(pose(sources, rows.y, rows, likelihood, treatment), count, rng)
     direct = torch.stack([torch.stack(to_treatment).amax(0), to_outcome])
-    link = roles.through_factors(roles.given_other(direct), factors)
-    return Structure(factors, direct, link)
+    link = roles.through_factors(roles.given_other(direct), shared.factors)
+    return Structure(shared, direct, link)
 
 
 def find_start(
@@ -100,7 +91,7 @@ def find_start(
     rng, values = np.random.default_rng(seed), inputs(rows.x)
     count, linked = len(values), structure.link.shape[1]
     suspects = _instruments(structure) & (dims[0] > 0)
-    sources = Sources(structure.factors, _assignment(values, rows, ~suspects[:count]))
+    sources = structure.sources._replace(assignment=_assignment(values, rows, ~suspects[:count]))
     values = sources(values)
 
     search = Search(
@@ -112,7 +103,7 @@ def find_start(
     for _ in range(ROUNDS[0]):
         search.round()
     # Many small terms can tie a suspected instrument to the outcome where no single term does.
-    doubted = suspects & torch.as_tensor(search.involvement()[:linked] > 1)
+    doubted = suspects & torch.as_tensor(search.interactions()[:linked] > LEAST_INTERACTIONS)
     structure.link[1, doubted] = 0.5
     instruments = suspects & _instruments(structure)
     search.narrow(instruments.nonzero()[:, 0].tolist())
@@ -137,8 +128,8 @@ def find_start(
 
 def _instruments(structure: Structure) -> Tensor:
     """Instruments, with every factor that is made of them alone."""
-    found, count = structure.roles == roles.INSTRUMENT, structure.factors.shape[1]
-    return torch.cat([found[:count], ((structure.factors == 0) | found[:count]).all(1)])
+    found, count = structure.roles == roles.INSTRUMENT, structure.sources.factors.shape[1]
+    return torch.cat([found[:count], ((structure.sources.factors == 0) | found[:count]).all(1)])
 
 
 def _assignment(inputs: Tensor, rows: Rows, allowed: Tensor) -> Tensor:

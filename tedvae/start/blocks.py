@@ -21,7 +21,7 @@ class Blocks(NamedTuple):
 
 def fill(structure: Structure, sources: Tensor, rows: Rows, room: list[int]) -> Blocks:
     """Give each block the sources of its role, the strongest first, as far as its `room` goes."""
-    shared, role = structure.factors, structure.roles
+    shared, role = structure.sources.factors, structure.roles
     count, linked = shared.shape[1], len(role)
     wanted = structure.direct.amax(0) > 0.5
     wanted[:count] &= ~shared[wanted[count:]].any(0)  # a proxy is held by its factor
@@ -49,7 +49,9 @@ def fill(structure: Structure, sources: Tensor, rows: Rows, room: list[int]) -> 
 
     reads = torch.zeros(linked, VERSIONS * len(sources))
     reads[:count, :count] = torch.eye(count)
-    reads[count:, len(sources) : len(sources) + count] = shared
+    tailed = structure.sources.tailed.T
+    reads[count:, :count] = shared * ~tailed
+    reads[count:, len(sources) : len(sources) + count] = shared * tailed
     intercept = -standardise @ values.mean(1, keepdim=True)
     return Blocks(torch.cat([standardise @ reads[chosen], intercept], 1), block[chosen], chosen)
 

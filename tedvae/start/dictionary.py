@@ -21,7 +21,7 @@ KIND_PRIOR = {"slope": 0.35, "curve": 0.2, "step": 0.25, "hinge": 0.2, "ramp": 0
 DISTINCT_KNOTS = 16
 PRIOR_USES = 5.0
 SHARED_ODDS = 1.0  # of a term that all arms share, against one that they do not
-DEGREE_ODDS = (1.0, 3.0, 1.0, 0.3)  # of all terms with 0, 1, 2 and 3 units together
+DEGREE_ODDS = (1.0, 2.0, 0.5, 0.15)  # of all terms with 0, 1, 2 and 3 units together
 
 
 class Term(NamedTuple):

@@ -1,5 +1,7 @@
 """Factors that several covariates share, rotated so that each covariate loads on few of them."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -9,12 +11,29 @@ LEAST_LOADING = 0.35
 MOST_FACTORS = 40
 
 
-def common_factors(inputs: Tensor, covariate: Tensor) -> Tensor:
-    """(factors, inputs): weights that turn compressed inputs into factors of unit variance.
+class Sources(NamedTuple):
+    """What terms read: the inputs, their common factors, and a linear summary of who is treated."""
+
+    tailed: Tensor  # (inputs, 1): factors read these inputs compressed
+    factors: Tensor  # (factors, inputs)
+    assignment: Tensor  # (1 or 0, inputs)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        tamed = compress(inputs).where(self.tailed, inputs)
+        return torch.cat([inputs, self.factors @ tamed, self.assignment @ inputs])
+
+
+def find_sources(inputs: Tensor, covariate: Tensor) -> Sources:
+    tailed = inputs.pow(4).mean(1, True) > 4.5 * inputs.square().mean(1, True).square()
+    factors = common_factors(compress(inputs).where(tailed, inputs), covariate)
+    return Sources(tailed, factors, factors[:0])
+
+
+def common_factors(values: Tensor, covariate: Tensor) -> Tensor:
+    """(factors, inputs): weights that turn `values` into factors of unit variance.
 
     Each factor reads only the inputs that load on it, so factors may correlate.
     """
-    values = compress(inputs)
     spread = values.std(1) + 1e-6
     correlation = (torch.cov(values).reshape(len(values), -1) / spread / spread[:, None]).double()
     # The indicators of one covariate exclude each other, which is no shared cause.
@@ -25,7 +44,7 @@ def common_factors(inputs: Tensor, covariate: Tensor) -> Tensor:
     noise_edge = (1 + (len(values) / values.shape[1]) ** 0.5) ** 2  # Marchenko-Pastur
     count = min(int((variances > max(noise_edge, 1.2)).sum()), MOST_FACTORS)
     if count == 0:
-        return inputs.new_zeros(0, len(inputs))
+        return values.new_zeros(0, len(values))
     loadings = varimax(directions[:, -count:] * variances[-count:].sqrt())
 
     uniqueness = (1 - loadings.square().sum(1, keepdim=True)).clamp_min(0.1)

@@ -12,8 +12,8 @@ MOST_SLOPES = 1200  # weights, over all basis functions of the treatment
 MOST_RAMPS = 240
 MOST_PAIRS = 940
 FIRST_VARIANCE = 0.02  # that a family explains at first, of a standardised response
-SCEPTICISM = (1.0, 2.0)  # standard errors of evidence discounted: shared terms, and effects
-LEAST_FREEDOM = (0.2, 0.5)  # effective parameters that a lasting family keeps: likewise
+SCEPTICISM = (0.5, 0.5)  # standard errors of evidence discounted: shared terms, and effects
+LEAST_FREEDOM = (0.5, 1.0)  # effective parameters that a lasting family keeps: likewise
 
 
 @dataclass

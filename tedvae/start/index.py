@@ -40,6 +40,12 @@ class Index:
             direction, curve, self.intercept = solution.float().split([count, arms * BENDS, arms])
             self.move(direction, curve.view(arms, BENDS) if step else self.curve, 1.0)
 
+    @property
+    def determined(self) -> bool:
+        """Whether the data fixes the direction. If not, its posterior is far from normal."""
+        slope = self.evaluate()[3]
+        return float(self.problem.weight @ slope.square()) > 4 * len(self.inputs) * self.dispersion
+
     def evaluate(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Per row: the index, its bends, the curve's height and the curve's slope."""
         with torch.enable_grad():

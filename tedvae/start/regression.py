@@ -15,8 +15,9 @@ from tedvae.start.posterior import Posterior
 from tedvae.start.problem import Problem
 from tedvae.start.selection import Selection
 
-TERM_SCALE = 0.4  # prior standard deviation of a chosen term's weight
-OUTLIER = 3.0  # residuals beyond this many standard deviations count for less in the search
+TERM_SCALE = 0.3  # prior standard deviation of a chosen term's weight
+LOGIT_SCALE = 2.5  # a logit spreads this much more than a standardised response
+OUTLIER = 4.5  # residuals beyond this many standard deviations count for less in the search
 MOST_INDEX_INPUTS = 100
 SWEEPS = 2
 LEAST_PAIRS = 6.0  # effective parameters
@@ -54,6 +55,7 @@ class Search:
         residual, _ = problem.linearise(self.score + self.centre)
         self.dispersion = float(residual.square().mean()) if problem.dispersed else 1.0
         self.rounds = 0
+        self.term_scale = TERM_SCALE * (LOGIT_SCALE if problem.bounded else 1)
 
     def widen(self, pairs: bool) -> None:
         """Add the families of small terms, and give them two rounds before any term is chosen."""
@@ -65,10 +67,11 @@ class Search:
 
     def try_index(self, inputs: list[int]) -> None:
         """Start again from a single index if, alone, it does about as well as the wide families."""
-        if not 1 < len(inputs) <= min(MOST_INDEX_INPUTS, len(self.score) / 10):
+        few = 1 < len(inputs) <= min(MOST_INDEX_INPUTS, len(self.score) / 10)
+        if not few or not self.problem.linear:  # a link function already bends the scores
             return
         index = Index(self.problem, inputs, self.score + self.centre)
-        if index.dispersion < 1.1 * self.dispersion:
+        if index.determined and index.dispersion < 1.1 * self.dispersion:
             self.index, self.score = index, index.intercept @ self.problem.basis - self.centre
             for name, family in self.families.items():
                 if name != "intercept":
@@ -123,7 +126,7 @@ class Search:
         """Inner products of the design's columns, skipping those that an arm leaves at zero."""
         problem, products = self.problem, self._products()
         count, size = len(products), len(products) * len(problem.basis)
-        contrasts = TERM_SCALE * problem.contrasts[[term.contrast for term in pool]]
+        contrasts = self.term_scale * problem.contrasts[[term.contrast for term in pool]]
         gram = torch.zeros(2 * [size + len(pool) + 1], dtype=torch.float64)
         if self.index:
             index, shapes, _, slope = self.index.evaluate()
@@ -194,18 +197,15 @@ class Search:
         for member, terms in enumerate(self.chosen):
             picks[member, : len(terms)] = torch.tensor([position[term] for term in terms])
             contrasts[member, : len(terms)] = self.problem.contrasts[[t.contrast for t in terms]]
-        return union, picks, TERM_SCALE * contrasts
+        return union, picks, self.term_scale * contrasts
 
-    def involvement(self) -> np.ndarray:
-        """Per input: how much the families rest on it. Above 1, it cannot be said to play no part."""
-        owners = self.dictionary.owner[self.dictionary.padded(self._products())]
-        size = self.posterior.freedom.sum(1).numpy() / 2.5
-        if self.index:
-            span = self._spans()["direction"]
-            mean = self.posterior.family_mean[:, 0, span].mean(0)
-            size[span] = mean.square() / self.posterior.covariance[span, 0, 0] / 4
+    def interactions(self) -> np.ndarray:
+        """Per input: the effective parameters of the pairs that it takes part in."""
         total = np.zeros(self.dictionary.count + 1)
-        np.add.at(total, owners, size[:, None])
+        if "pairs" in self.families:
+            owners = self.dictionary.owner[self.dictionary.padded(self.families["pairs"].products)]
+            freedom = self.posterior.freedom[self._spans()["pairs"]].sum(1, keepdim=True)
+            np.add.at(total, owners, freedom.numpy())
         return total[:-1]
 
     def narrow(self, forbidden: list[int]) -> None:

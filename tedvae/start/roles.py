@@ -10,19 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tedvae.start.factors import Sources
 from tedvae.start.problem import Problem
 from tedvae.start.regression import Search
 
 ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
 CHAINS, ROUNDS = 3, 3
-DOUBT = 0.25  # a second link this probable makes a confounder
+INPUT_ODDS, FACTOR_ODDS = 0.1, 0.5  # against those used to predict, where a false term costs less
+DOUBT = 0.4  # a second link this probable makes a confounder
 
 
 class Structure(NamedTuple):
     """The links of each input and factor; row 0 is to the treatment and row 1 to the outcome."""
 
-    factors: Tensor
+    sources: Sources
     direct: Tensor  # the probability that a source is linked itself
     link: Tensor  # ... or through a factor
 
@@ -31,9 +33,14 @@ class Structure(NamedTuple):
         return assign(self.link)
 
 
-def links(problem: Problem, rng: np.random.Generator) -> Tensor:
-    """Per source: the probability that the response depends on it, given the others."""
+def links(problem: Problem, inputs: int, rng: np.random.Generator) -> Tensor:
+    """Per source: the probability that the response depends on it, given the others.
+
+    The first `inputs` sources are inputs, and the rest factors.
+    """
     search = Search(problem, range(len(problem.inputs)), CHAINS, rng)
+    dictionary = search.dictionary
+    dictionary.log_share += np.log(np.where(dictionary.owner < inputs, INPUT_ODDS, FACTOR_ODDS))
     for _ in range(ROUNDS):
         search.round()
     return torch.as_tensor(search.inclusion()).float().clamp(0, 1)
@@ -47,8 +54,11 @@ def through_factors(link: Tensor, factors: Tensor) -> Tensor:
 
 
 def given_other(link: Tensor) -> Tensor:
-    """Raise the odds of a source's second link, which needs no search among all sources."""
-    boost = torch.where(link.flip(0) > 0.5, max(link.shape[1] / 4, 1), 1)
+    """Raise the odds of a source's second link, which needs no search among all sources.
+
+    A missed link to the outcome biases the effect, so it gets the most benefit of the doubt.
+    """
+    boost = torch.tensor([[1.5], [max(link.shape[1] / 4, 5)]]).where(link.flip(0) > 0.5, 1)
     return link * boost / (link * boost + 1 - link)
 
 

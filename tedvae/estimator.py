@@ -1,0 +1,491 @@
+"""The object that users hold. It resolves their arguments, and delegates the rest."""
+
+from __future__ import annotations
+
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyro
+import torch
+from torch import Tensor
+
+from tedvae import (
+    averages,
+    checks,
+    comparison,
+    decisions,
+    diagnostics,
+    disentangle,
+    effects,
+    fitting,
+    storage,
+    streaming,
+)
+from tedvae.fit import Fit, Study
+from tedvae.interop.sklearn import ScikitLearn
+from tedvae.model import Model
+from tedvae.results import Checks, Elpd, Estimate, Replicates, Summary, critical_value
+from tedvae.robust import OverlapError, Robust
+from tedvae.rows import Rows
+from tedvae.schema.cells import DataError, listed, nearest
+from tedvae.schema.table import column, is_name, resolve
+from tedvae.settings import PAPER, Settings
+from tedvae.summary import summarise
+
+Cost = float | Mapping[Any, float]
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A result was asked for before `fit` had finished."""
+
+
+class UnknownValueWarning(UserWarning):
+    """Some cells were unlike any in training, so their rows have wider intervals."""
+
+
+class TEDVAE(Settings, ScikitLearn):
+    """Treatment effects from observational data, with disentangled latent factors.
+
+    Settings are keywords; docs/api.md lists them. Wherever `data` is optional, it defaults to
+    the training rows.
+    """
+
+    _fit: Fit | None = None
+
+    @classmethod
+    def paper(cls, **changes: Any) -> Self:
+        """The published architecture and settings. It has point weights, so no intervals."""
+        return cls(**(PAPER | changes))
+
+    def fit(
+        self,
+        data: Any,
+        outcome: Any,
+        treatment: Any,
+        *,
+        covariates: Sequence | str | None = None,
+        control: Any = None,
+        weights: Any = None,
+        cluster: Any = None,
+        checkpoint: str | Path | None = None,
+    ) -> Self:
+        """Train on a DataFrame, an array of covariates, or a Parquet data set or its path.
+
+        `outcome`, `treatment`, `weights` and `cluster` are column names or arrays. With names,
+        `covariates` is a list or "all". `control` names the reference arm. A fit that is killed
+        goes on from the file `checkpoint` when the same call is made again.
+        """
+        self.check_settings()
+        settings, path = Settings(**self.get_params()), Path(checkpoint) if checkpoint else None
+        given = {"outcome": outcome, "treatment": treatment, "weights": weights, "cluster": cluster}
+        self._fit = None  # an interrupted refit must not answer with the previous data
+        if streaming.is_dataset(data):
+            self._fit = streaming.fit_dataset(settings, data, covariates, control, path, **given)
+        else:
+            table = resolve(data, covariates=covariates, **given)
+            self._fit = fitting.fit_table(settings, table, control, path)
+        return self
+
+    @property
+    def state(self) -> Fit:
+        """The trained model with its schema and rows, as the plots and the report read it."""
+        if self._fit is None:
+            raise NotFittedError("This TEDVAE is not fitted. Call fit(), and let it finish.")
+        return self._fit
+
+    # Effects
+
+    def cate(
+        self, data: Any = None, *, treated: Any = None, control: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Each row's effect: mean, sd, lower and upper. A Dask DataFrame gives a lazy one."""
+        _, pair = self.state.schema.pair(treated, control)
+        critical_value(level)
+        options = {"treated": treated, "control": control, "level": level}
+        if hasattr(data, "map_partitions"):
+            from tedvae.interop.dask import cate_by_partition
+
+            return cate_by_partition(self, data, options)
+        if streaming.is_dataset(data):
+            return pd.concat(self.cate_batches(data, **options))
+        x, index, unknown = self._covariates(data)
+        table = effects.cate(self.state, x, index, pair, level)
+        table.attrs = {"unknown_values": unknown} if unknown else {}
+        return table
+
+    def cate_batches(self, data: Any, **options: Any) -> Iterator[pd.DataFrame]:
+        """`cate` of a Parquet data set, a batch at a time, indexed by row number."""
+        dataset = streaming.open_dataset(data)
+        columns = [name for name in self.state.schema.names if name in dataset.schema.names]
+        whole = len(columns) == len(self.state.schema.names)
+        return (self.cate(part, **options) for part in streaming.frames(dataset, columns if whole else None))
+
+    def potential_outcomes(self, data: Any = None, *, doses: Sequence[float] | None = None) -> pd.DataFrame:
+        """Each row's expected outcome, with one column per arm or per dose."""
+        labels = self.state.schema.arms if doses is None else list(doses)
+        x, index, _ = self._covariates(data)
+        values = effects.expected_outcomes(self.state, x, self.state.schema.values(labels))
+        return pd.DataFrame(values, index, pd.Index(labels, name=self.state.schema.treatment.name))
+
+    def ate(
+        self,
+        data: Any = None,
+        *,
+        target: str = "all",
+        by: Any = None,
+        treated: Any = None,
+        control: Any = None,
+        measure: str = "difference",
+        level: float = 0.95,
+        **observed: Any,
+    ) -> Any:
+        """The doubly robust average effect: an `Estimate`, or with `by` a DataFrame by subgroup.
+
+        `target` is "all", "treated", "control" or "overlap". `measure` is "difference",
+        "risk_ratio" or "odds_ratio". Raises `OverlapError` where the data cannot answer.
+        """
+        fit = self.state
+        averages.check_question(fit, target, measure)
+        (control, treated), pair = fit.schema.pair(treated, control)
+        study = self._study(data, **observed)
+        robust = Robust(fit, study, seen=self._trained_on(study)) if fit.schema.has_arms else None
+        if robust and by is None:
+            robust.require_overlap(target, *pair.long().tolist())
+        groups, index = self._groups(data, study, by)
+        table = averages.average_effects(fit, study, robust, pair, groups, target, measure, level)
+        if by is not None:
+            table = table.set_axis(index).assign(rows=np.bincount(groups))
+            if len(lacking := table.index[table["mean"].isna()]):
+                warnings.warn(
+                    f"Overlap is too poor for target={target!r} in the subgroups {listed(lacking)}, "
+                    "so they have no estimate. Try another target, or wider subgroups.",
+                    stacklevel=2,
+                )
+            return table
+        label = (
+            f"{averages.MEASURES[measure].title} of {fit.schema.treatment.name} = {treated!r} against "
+            f"{control!r} on {fit.schema.outcome.name}{averages.TARGETS[target]}"
+        )
+        return Estimate(*table.iloc[0].tolist(), level, label)
+
+    def dose_response(
+        self, doses: Any = None, data: Any = None, *, by_row: bool = False, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The rows' mean outcome at each dose. `by_row` gives each row's own curve instead."""
+        fit = self.state
+        if doses is None:
+            ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99])
+            doses = fit.schema.treatment.to_user(np.linspace(*ends, 25))
+        t, labels = fit.schema.doses(doses), pd.Index(np.atleast_1d(doses), name="dose")
+        x, index, _ = self._covariates(data)
+        if by_row:
+            pairs = pd.MultiIndex.from_product([index.to_flat_index(), labels])
+            return effects.row_curves(fit, x, t, pairs, level)
+        weight = fit.study.rows.weight if data is None else torch.ones(len(x))
+        return effects.average_curve(fit, x, weight, t, labels, level)
+
+    # Factors and roles
+
+    def factors(self, data: Any = None) -> pd.DataFrame:
+        """Posterior means of z_t, z_c and z_y."""
+        x, index, _ = self._covariates(data)
+        values = self.state.posterior.factors(x).double().numpy()
+        return pd.DataFrame(values, index, disentangle.factor_names(self.state))
+
+    def roles(self) -> pd.DataFrame:
+        """Each covariate's role, how sure that is, and its links to treatment and outcome."""
+        return disentangle.role_table(self.state)
+
+    def loadings(self) -> pd.DataFrame:
+        """The correlation of each covariate with each factor."""
+        return disentangle.loadings(self.state)
+
+    # Judging the fit
+
+    def summary(self) -> Summary:
+        """The answer, and what was fitted, left out and missing."""
+        return summarise(self.state, self.answers)
+
+    def answers(self, level: float = 0.95) -> list[str]:
+        """Each arm's average effect in a sentence, for the widest population that the data supports."""
+        schema, sentences = self.state.schema, []
+        if not schema.has_arms:
+            ends = np.nanquantile(self.state.study.rows.t, [0.25, 0.75], method="nearest").tolist()
+            ends = ends if ends[0] < ends[1] else [schema.kind.low, schema.kind.high]  # type: ignore[union-attr]
+            low, high = schema.treatment.decode(np.array(ends), observed=True).tolist()
+            return [f"{self.ate(treated=high, control=low, level=level)}."]
+        for arm in schema.arms[1:]:
+            refusal = ""
+            for target in averages.TARGETS:
+                try:
+                    sentences.append(f"{self.ate(treated=arm, target=target, level=level)}.{refusal}")
+                    break
+                except OverlapError as error:
+                    refusal = refusal or f" {error}"
+            else:
+                sentences.append(refusal.strip())
+        return sentences
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The loss per row and its terms, by step, on a fixed batch."""
+        return pd.DataFrame(self.state.history).set_index("step")
+
+    def diagnose(self, data: Any = None, *, treated: Any = None, control: Any = None, **observed: Any) -> pd.DataFrame:
+        """A value, a verdict and a sentence for each diagnostic; for each arm, if there are several."""
+        fit, study = self.state, self._study(data, **observed)
+        if not fit.schema.has_arms:
+            pair = torch.tensor(np.nanquantile(fit.study.rows.t, [0.1, 0.9])).float()
+        elif treated is None and len(fit.schema.arms) > 2:
+            base = fit.schema.values([fit.schema.arms[0] if control is None else control])
+            arms = [arm for code, arm in enumerate(fit.schema.arms) if code != base]
+            tables = {arm: self.diagnose(data, treated=arm, control=control, **observed) for arm in arms}
+            return pd.concat(tables, names=["arm"])
+        else:
+            _, pair = fit.schema.pair(treated, control)
+        return diagnostics.diagnose(fit, study, self._trained_on(study), pair)
+
+    def score(self, data: Any, outcome: Any = None, treatment: Any = None) -> float:
+        """How well the effects explain held-out rows; higher is better, and 0 is a constant effect."""
+        return comparison.effect_score(self.state, self._study(data, outcome=outcome, treatment=treatment).rows)
+
+    def placebo(self, **question: Any) -> Any:
+        """`ate(**question)` after refitting with the treatment shuffled. It should be about zero."""
+        fit, rows = self.state, self.state.study.rows
+        order = torch.randperm(len(rows.t), generator=torch.Generator().manual_seed(fit.seed))
+        study = replace(fit.study, rows=rows._replace(t=rows.t[order]), total=len(order))
+        shuffled = type(self)(**self.get_params())
+        shuffled._fit = fitting.refit(fit, study)
+        return shuffled.ate(**question)
+
+    def prior_predictive(
+        self, data: Any = None, *, draws: int = 200, treatment: Any = None, seed: int | None = None
+    ) -> Replicates:
+        """x, t and y from the prior, for as many rows as `data` has. `treatment` intervenes on t."""
+        return self._replicate(data, draws, treatment, seed, posterior=False)
+
+    def posterior_predictive(
+        self, data: Any = None, *, draws: int = 200, treatment: Any = None, seed: int | None = None
+    ) -> Replicates:
+        """x, t and y, each drawn anew from the factors of `data`.
+
+        y is drawn under each row's observed treatment, where there is one. `treatment`, an arm
+        or a dose or one per row, intervenes instead.
+        """
+        return self._replicate(data, draws, treatment, seed, posterior=True)
+
+    def check(
+        self, statistics: Any = None, data: Any = None, *, draws: int = 400, **observed: Any
+    ) -> Checks:
+        """Posterior predictive checks of the outcome, by arm. `statistics` are names or functions."""
+        return checks.check(self.state, self._study(data, **observed), statistics, draws)
+
+    def elpd(self, data: Any = None, *, folds: int = 5, n_jobs: int | None = None, **observed: Any) -> Elpd:
+        """Expected log predictive density of the outcome: on held-out `data`, or else by K folds."""
+        if data is None:
+            return comparison.cross_validated(self.state, folds, n_jobs)
+        return Elpd(comparison.held_out(self.state, self._study(data, **observed)), "held-out rows")
+
+    def covariate_log_density(self, data: Any) -> pd.Series:
+        """log p(x) of each row. On held-out rows, it tells which prior describes the factors best."""
+        x, index, _ = self._covariates(data)
+        return pd.Series(comparison.covariate_density(self.state, x), index, name="log_density")
+
+    def to_arviz(self, *, draws: int = 200) -> Any:
+        """Posterior, prior, both predictives, log likelihood and observed data, for ArviZ."""
+        from tedvae.interop.arviz import to_arviz
+
+        return to_arviz(self.state, draws)
+
+    # Decisions
+
+    def recommend(self, data: Any = None, *, cost: Cost = 0.0, minimise: bool = False) -> pd.DataFrame:
+        """Each row's best arm after `cost`, its gain over the control, and the chance that it is best."""
+        costs, (x, index, _) = decisions.arm_costs(self.state, cost), self._covariates(data)
+        return decisions.recommend(self.state, x, index, costs, -1 if minimise else 1)
+
+    def policy_value(
+        self,
+        data: Any,
+        policy: Any = None,
+        *,
+        baseline: Any = None,
+        cost: Cost = 0.0,
+        minimise: bool = False,
+        level: float = 0.95,
+        **observed: Any,
+    ) -> Estimate:
+        """The mean outcome of held-out rows under `policy`, after costs; with `baseline`, less that arm's.
+
+        `policy` is one arm, or one per row. By default it is what `recommend` gives.
+        """
+        fit, study = self.state, self._study(data, **observed)
+        if policy is None:
+            policy = self.recommend(data, cost=cost, minimise=minimise)["arm"].to_numpy()
+        arms = self._treatments(policy, study.index).long().numpy()
+        against = None if baseline is None else int(fit.schema.values([baseline]))
+        robust, costs = Robust(fit, study, self._trained_on(study)), decisions.arm_costs(fit, cost)
+        return decisions.policy_value(robust, arms, against, costs, -1 if minimise else 1, level)
+
+    def qini(
+        self,
+        data: Any,
+        *,
+        treated: Any = None,
+        control: Any = None,
+        minimise: bool = False,
+        level: float = 0.95,
+        **observed: Any,
+    ) -> pd.DataFrame:
+        """The gain per held-out row from treating each share of them, best predicted first."""
+        fit, study = self.state, self._study(data, **observed)
+        robust, arms = Robust(fit, study, self._trained_on(study)), fit.schema.pair(treated, control)[1]
+        robust.require_overlap("all", *arms.long().tolist())
+        ranking = np.diff(effects.expected_outcomes(fit, study.rows.x, arms))[:, 0]
+        return decisions.qini(robust, ranking, arms.long().tolist(), -1 if minimise else 1, level)
+
+    def effect_drivers(self, data: Any = None, *, treated: Any = None, control: Any = None) -> pd.DataFrame:
+        """The standard deviation of the effect that each covariate accounts for, and its share."""
+        return decisions.drivers(self.state, self._covariates(data)[0], self.state.schema.pair(treated, control)[1])
+
+    # Pyro
+
+    @property
+    def module(self) -> Model:
+        """The torch module that holds every parameter."""
+        return self.state.model
+
+    @property
+    def model(self) -> Callable:
+        """The Pyro model: `model(x=None, t=None, y=None, weight=1.0, rows=1)`."""
+        return self._registering(self.module.model)
+
+    @property
+    def guide(self) -> Callable:
+        """The Pyro guide, with the same arguments. It reads x alone."""
+        return self._registering(self.module.guide)
+
+    def _registering(self, program: Callable) -> Callable:
+        """Stock SVI trains only what is in Pyro's store, and only if its names are unique there."""
+        fit = self.state
+        name = vars(fit.model).setdefault("store_name", f"tedvae_{uuid.uuid4().hex[:8]}")
+
+        def registered(*args: Any, **kwargs: Any) -> None:
+            pyro.module(name, fit.model)
+            vars(fit).pop("posterior", None)  # the caller may be training
+            program(*args, **kwargs)
+
+        return registered
+
+    def tensors(self, data: Any = None, **observed: Any) -> Rows:
+        """The arguments of `model` and `guide` for `data`: x, t, y and each row's weight."""
+        if data is not None and not observed:  # what the table lacks is unobserved
+            data, schema = self.state.schema.frame(data), self.state.schema
+            parts = {"treatment": schema.treatment.name, "outcome": schema.outcome.name}
+            observed = {role: np.full(len(data), np.nan) for role, name in parts.items() if name not in data}
+        rows = self._study(data, **observed).rows
+        rows = rows._replace(x=rows.x.where(~rows.x.isinf(), torch.nan), t=rows.t.clone(), y=rows.y.clone())
+        return rows.reweighted(self.state.row_weight if data is None else 1).to(self.state.settings.device)
+
+    # Saving
+
+    def save(self, path: str | Path) -> None:
+        """Write the fit, with its training rows, to one file. A failed write leaves the old file."""
+        storage.save(self.state, Path(path))
+
+    @classmethod
+    def load(cls, path: str | Path, *, device: str = "cpu", **custom: Any) -> Self:
+        """Read a saved fit. Custom parts are passed again, as in `likelihood=Mine()`."""
+        fit = storage.load(Path(path), device, custom)
+        loaded = cls(**{field.name: getattr(fit.settings, field.name) for field in fields(Settings)})
+        loaded._fit = fit
+        return loaded
+
+    # From the user's arguments to tensors
+
+    def _covariates(self, data: Any) -> tuple[Tensor, pd.Index, dict[Any, int]]:
+        """Encoded covariates, their index, and how many cells of each column were unknown."""
+        fit = self.state
+        if data is None:
+            return fit.study.rows.x, fit.study.index, {}
+        frame = fit.schema.frame(data)
+        x = fit.schema.encode_x(frame)
+        counts = zip(fit.schema.names, x.isinf().sum(0).tolist(), strict=True)
+        unknown = {name: count for name, count in counts if count}
+        if unknown:
+            warnings.warn(
+                "Some cells hold a category, or are missing, as none was in training: "
+                f"{', '.join(f'{count:,} of {name!r}' for name, count in unknown.items())}. "
+                "Their rows have wider intervals.",
+                UnknownValueWarning,
+                stacklevel=3,
+            )
+        return x, frame.index, unknown
+
+    def _study(self, data: Any, **observed: Any) -> Study:
+        """`observed` may give the `outcome`, `treatment`, `weights` and `cluster` of new rows."""
+        for name in observed.keys() - {"outcome", "treatment", "weights", "cluster"}:
+            raise TypeError(f"Unexpected argument {name!r}.")
+        if data is not None:
+            return fitting.encode_study(self.state.schema, self.state.schema.observed(data, **observed))
+        if any(value is not None for value in observed.values()):
+            raise TypeError(f"{listed(observed)} describe new rows, so pass data as well.")
+        return self.state.study
+
+    def _trained_on(self, study: Study) -> bool:
+        own = self.state.study.rows.x
+        return study.rows.x.shape == own.shape and torch.equal(study.rows.x.nan_to_num(), own.nan_to_num())
+
+    def _groups(self, data: Any, study: Study, by: Any) -> tuple[np.ndarray, pd.Index]:
+        if by is None:
+            return np.zeros(len(study.index), np.int64), pd.RangeIndex(1)
+        schema = self.state.schema
+        frame = schema.decode_x(study.rows.x, study.index) if data is None else schema.frame(data)
+        several = isinstance(by, list) and len(by) != len(frame)
+        for name in filter(is_name, by if several else [by]):
+            if name not in frame:
+                raise DataError(
+                    f"by={name!r} is no covariate. {nearest(name, frame.columns)} "
+                    "For another column, pass the Series itself."
+                )
+        keys = [column(frame, key, "subgroup") for key in (by if several else [by])]
+        grouped = frame.groupby(keys, dropna=False, observed=True)
+        return grouped.ngroup().to_numpy(copy=True), grouped.size().index
+
+    def _treatments(self, given: Any, index: pd.Index) -> Tensor:
+        """One arm or dose, or one per row, as the model's numbers for every row."""
+        if np.ndim(given) == 0:
+            return self.state.schema.values([given]).expand(len(index))
+        t = self.state.schema.encode_t(column(pd.DataFrame(index=index), given, "treatment"))
+        if t.isnan().any():
+            raise DataError(f"No treatment is given for rows {listed(index[t.isnan().numpy()])}.")
+        return t
+
+    def _replicate(self, data: Any, draws: int, treatment: Any, seed: int | None, posterior: bool) -> Replicates:
+        fit, (x, index, _) = self.state, self._covariates(data)
+        t = None if treatment is None else self._treatments(treatment, index)
+        if t is None and posterior and data is None:
+            t = fit.study.rows.t
+        elif t is None and posterior and fit.schema.treatment.name in fit.schema.frame(data):
+            t = fit.schema.encode_t(column(fit.schema.frame(data), fit.schema.treatment.name, "treatment"))
+        values = checks.simulate(fit, x if posterior else None, len(x), draws, "xty", t, seed)
+        if treatment is not None and t is not None:
+            values["t"] = t.expand(draws, -1)
+        return checks.replicates(fit, values, index)
+
+    def __repr__(self) -> str:
+        changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v != getattr(Settings, k))
+        return f"TEDVAE({', '.join(changed)})"
+
+
+def compare(
+    fits: Mapping[str, TEDVAE], data: Any = None, *, folds: int = 5, n_jobs: int | None = None
+) -> pd.DataFrame:
+    """Rank fits of one outcome by `elpd`, the best first, with each one's gap to it."""
+    return comparison.rank({name: fit.elpd(data, folds=folds, n_jobs=n_jobs) for name, fit in fits.items()})

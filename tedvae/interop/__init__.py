@@ -1,0 +1,1 @@
+"""Bridges to other libraries. Each module imports its own library only when it is used."""
