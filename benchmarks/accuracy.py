@@ -40,7 +40,9 @@ def main():
     options = parser.parse_args()
 
     suite = SUITES[options.suite]
-    methods = options.methods or [m for m in suite.methods if m != "bart" or shutil.which("Rscript")]
+    methods = options.methods or [
+        m for m in suite.methods if m != "bart" or shutil.which("Rscript")
+    ]
     path = options.out / f"{options.suite}{'_tuning' * options.tuning}.csv"
     keys = [
         {"group": group, "case": case, "method": method}

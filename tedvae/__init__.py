@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tedvae import datasets, likelihoods, metrics, priors
-    from tedvae.estimator import TEDVAE, NotFittedError, UnknownValueWarning, compare
+    from tedvae.arguments import UnknownValueWarning
+    from tedvae.estimator import TEDVAE, NotFittedError, compare
     from tedvae.results import Estimate
     from tedvae.robust import OverlapError
     from tedvae.schema.cells import DataError
@@ -31,7 +32,8 @@ __all__ = [
 
 _MODULES = ("datasets", "likelihoods", "metrics", "plots", "priors")
 _HOMES = {
-    **dict.fromkeys(["TEDVAE", "NotFittedError", "UnknownValueWarning", "compare"], "estimator"),
+    **dict.fromkeys(["TEDVAE", "NotFittedError", "compare"], "estimator"),
+    "UnknownValueWarning": "arguments",
     "DataError": "schema.cells",
     "DivergenceError": "training",
     "Estimate": "results",

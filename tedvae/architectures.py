@@ -21,7 +21,6 @@ from tedvae.treatments import Treatment
 
 BLOCKS = ("t", "c", "y")
 DECODER_HIDDEN = 32
-CORRECTION = 0.003  # the size, at first, of what the outcome's network adds to the scores
 FIRST_NOISE = 0.02  # the posterior scale of z when training starts
 
 
@@ -73,7 +72,9 @@ def assemble(settings: Settings, blueprint: Blueprint) -> Model:
     dims = [parts[f"encoder_{block}"].dim for block in BLOCKS]
     outputs = sum(likelihood.varying for likelihood in blueprint.covariates)
     if settings.architecture == "paper":
-        network: nn.Module = Perceptron(sum(dims), settings.hidden_dim, settings.num_layers, outputs)
+        network: nn.Module = Perceptron(
+            sum(dims), settings.hidden_dim, settings.num_layers, outputs
+        )
     else:
         network = Shallow(sum(dims), DECODER_HIDDEN, outputs)
         parts |= {"aux_t_head": parts["t_head"], "aux_y_head": parts["y_head"]}
@@ -112,7 +113,9 @@ def _structured(
         fixed = priors.fixed_size(getattr(settings, f"prior_{block}"))
         dim = fixed or min(max(used[side], 1), most)
         body = Structured(dim, factors[side], held[side], FIRST_NOISE) if dim else None
-        parts[f"encoder_{block}"] = Encoder(dim, body, Frame(dim, used[side]) if dim else NoFrame(0))
+        parts[f"encoder_{block}"] = Encoder(
+            dim, body, Frame(dim, used[side]) if dim else NoFrame(0)
+        )
     frames = [parts[f"encoder_{block}"].frame for block in BLOCKS]
 
     # The treatment head reads (z_t, z_c), and the outcome head (z_c, z_y).
@@ -128,8 +131,9 @@ def _structured(
     end = sum(used[1 : 1 + int(start.outcome_home)])
     shown = [*range(counts[1]), *range(used[1], used[1] + counts[2])]
     route = Route(outcome, slice(end - outcome.size, end), shown)
-    scales = [CORRECTION] + [0.5] * (likelihood.varying - 1)
-    others = SharedPlusArms(layout, used[1] + used[2], settings.hidden_dim, treatment.size, scales)
+    others = None  # the scores give the location; a network gives any other varying output
+    if scales := [0.5] * (likelihood.varying - 1):
+        others = SharedPlusArms(layout, sum(used[1:]), settings.hidden_dim, treatment.size, scales)
     parts["y_head"] = Head(likelihood, frames[1:], others, [route], treatment, layout)
     return parts
 

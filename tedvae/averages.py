@@ -1,7 +1,8 @@
 """Average effects, for a population and by subgroup."""
 
+import warnings
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,9 @@ from torch import Tensor
 
 from tedvae.effects import variance_over_draws
 from tedvae.fit import Fit, Study
-from tedvae.results import INTERVAL, critical_value
+from tedvae.results import INTERVAL, Estimate, critical_value
 from tedvae.robust import Robust, sampling_variance
-from tedvae.schema.cells import DataError
+from tedvae.schema.cells import DataError, listed
 
 TARGETS = {
     "all": "",
@@ -44,13 +45,56 @@ def check_question(fit: Fit, target: str, measure: str) -> None:
         if value not in choices:
             raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
     outcome = fit.schema.outcome
-    if measure != "difference" and (outcome.levels != 2 or (outcome.centre, outcome.scale) != (0, 1)):
+    if measure != "difference" and (
+        outcome.levels != 2 or (outcome.centre, outcome.scale) != (0, 1)
+    ):
         raise DataError(f"A {measure} needs a 0/1 outcome, and {outcome.name!r} is not one.")
     if target != "all" and not fit.schema.has_arms:
         raise DataError(f"A dose has no {target!r} population. Leave out target=.")
 
 
-def average_effects(
+def estimate(
+    fit: Fit, study: Study, treated: Any, control: Any, target: str, measure: str, level: float
+) -> Estimate:
+    (control, treated), pair = fit.schema.pair(treated, control)
+    check_question(fit, target, measure)
+    robust = Robust.of(fit, study) if fit.schema.has_arms else None
+    if robust:
+        robust.require_overlap(target, *pair.long().tolist())
+    everyone = np.zeros(len(study.index), np.int64)
+    table = _average_effects(fit, study, robust, pair, everyone, target, measure, level)
+    label = (
+        f"{MEASURES[measure].title} of {fit.schema.treatment.name} = {treated!r} against "
+        f"{control!r} on {fit.schema.outcome.name}{TARGETS[target]}"
+    )
+    mean, sd, lower, upper = table.iloc[0].tolist()
+    return Estimate(mean, sd, lower, upper, level, label)
+
+
+def by_subgroup(
+    fit: Fit,
+    study: Study,
+    pair: Tensor,
+    groups: np.ndarray,
+    index: pd.Index,
+    target: str,
+    measure: str,
+    level: float,
+) -> pd.DataFrame:
+    check_question(fit, target, measure)
+    robust = Robust.of(fit, study) if fit.schema.has_arms else None
+    table = _average_effects(fit, study, robust, pair, groups, target, measure, level)
+    table = table.set_axis(index).assign(rows=np.bincount(groups))
+    if len(lacking := table.index[table["mean"].isna()]):
+        warnings.warn(
+            f"Overlap is too poor for target={target!r} in the subgroups {listed(lacking)}, so "
+            "they have no estimate. Try another target, or wider subgroups.",
+            stacklevel=3,
+        )
+    return table
+
+
+def _average_effects(
     fit: Fit,
     study: Study,
     robust: Robust | None,
@@ -84,7 +128,9 @@ def average_effects(
         done = 0
         for chunk in chunks:
             rows, done = slice(done, done + chunk.shape[-1]), done + chunk.shape[-1]
-            draws.index_add_(2, torch.from_numpy(groups[rows]), chunk[sides] * imbalance[:, None, rows])
+            draws.index_add_(
+                2, torch.from_numpy(groups[rows]), chunk[sides] * imbalance[:, None, rows]
+            )
             yield chunk
 
     if robust:
@@ -110,7 +156,9 @@ def average_effects(
         gradient = slope(means) * [-outcome.scale, outcome.scale]
         clusters = None if study.clusters is None else study.clusters[rows]
         variance, freedom = sampling_variance(gradient @ influence, clusters)
-        variance += float(variance_over_draws(fit, (torch.from_numpy(gradient) @ draws[..., code])[:, None]))
+        variance += float(
+            variance_over_draws(fit, (torch.from_numpy(gradient) @ draws[..., code])[:, None])
+        )
         effect, sd = (link(means[1]) - link(means[0])) * outcome.scale, variance**0.5
         margin = critical_value(level, freedom if robust else np.inf) * sd
         spread = sd if measure == "difference" else sd * back(effect)

@@ -40,7 +40,11 @@ class Checkpoints:
     def write(self, fit: Fit, progress: Progress) -> None:
         if self.path and time.monotonic() - self.written >= INTERVAL:
             state = fit.__getstate__() | {"study": None, "settings": None}
-            state |= {"fingerprint": self.fingerprint, "step": progress.step, "moments": progress.moments}
+            state |= {
+                "fingerprint": self.fingerprint,
+                "step": progress.step,
+                "moments": progress.moments,
+            }
             storage.write(self.path, "checkpoint", state)
             self.written = time.monotonic()
 

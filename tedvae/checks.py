@@ -51,7 +51,9 @@ def simulate(
     model, device = fit.model, fit.posterior.device
     cells = draws * rows * (len(fit.schema.covariates) if "x" in sites else 1)
     if not 0 < cells <= MOST_CELLS:
-        raise ValueError(f"{draws} draws of {rows:,} rows make {cells:,} cells. Ask for 1 to {MOST_CELLS:,.0f}.")
+        raise ValueError(
+            f"{draws} draws of {rows:,} rows make {cells:,} cells. Ask for 1 to {MOST_CELLS:,.0f}."
+        )
     parts: dict[str, list[Tensor]] = {site: [] for site in sites}
     with isolated(fit.seed if seed is None else seed, device):
         known = None if x is None else x.where(~x.isinf(), torch.nan).to(device)
@@ -89,7 +91,10 @@ def replicates(fit: Fit, values: dict[str, Tensor], index: pd.Index) -> Replicat
 
 
 def check(
-    fit: Fit, study: Study, statistics: Sequence[str | Callable] | Mapping[str, Callable] | None, draws: int
+    fit: Fit,
+    study: Study,
+    statistics: Sequence[str | Callable] | Mapping[str, Callable] | None,
+    draws: int,
 ) -> Checks:
     functions = _functions(statistics)
     usable = study.rows.complete.nonzero()[:, 0]
@@ -110,20 +115,31 @@ def check(
     tied = np.isclose(replicated, observed, rtol=1e-6, atol=0)
     above = ((replicated > observed) & ~tied).mean() + tied.mean(0) / 2
     lower, upper = replicated.quantile([0.025, 0.975]).to_numpy()
-    summary = {"observed": observed, "replicated": replicated.mean(), "lower": lower, "upper": upper}
+    summary = {
+        "observed": observed,
+        "replicated": replicated.mean(),
+        "lower": lower,
+        "upper": upper,
+    }
     verdict = np.where(np.minimum(above, 1 - above) < EXTREME, "fails", "ok")
     return Checks(pd.DataFrame(summary | {"p_value": above, "verdict": verdict}), replicated)
 
 
-def _functions(statistics: Sequence[str | Callable] | Mapping[str, Callable] | None) -> dict[str, Callable]:
+def _functions(
+    statistics: Sequence[str | Callable] | Mapping[str, Callable] | None,
+) -> dict[str, Callable]:
     if statistics is None or isinstance(statistics, Mapping):
         return dict(statistics or STATISTICS)
     functions = {}
     for item in [statistics] if isinstance(statistics, str) or callable(statistics) else statistics:
         if isinstance(item, str) and item not in STATISTICS:
-            raise ValueError(f"There is no statistic {item!r}. Pass a function, or one of {list(STATISTICS)}.")
+            raise ValueError(
+                f"There is no statistic {item!r}. Pass a function, or one of {list(STATISTICS)}."
+            )
         name = item if isinstance(item, str) else getattr(item, "__name__", "statistic")
-        functions[name + "'" * (name in functions)] = STATISTICS[item] if isinstance(item, str) else item
+        functions[name + "'" * (name in functions)] = (
+            STATISTICS[item] if isinstance(item, str) else item
+        )
     return functions
 
 

@@ -34,7 +34,9 @@ def log_likelihood(fit: Fit, rows: Rows) -> Tensor:
     offsets = [0.0]
     if outcome.whole and likelihood.units == "standardised" and outcome.scale < 20:
         offsets = (np.arange(BIN_POINTS) - BIN_POINTS // 2) / BIN_POINTS / outcome.scale
-    scores = [fit.posterior.log_density(rows._replace(y=rows.y + float(shift))) for shift in offsets]
+    scores = [
+        fit.posterior.log_density(rows._replace(y=rows.y + float(shift))) for shift in offsets
+    ]
     density = torch.stack(scores).logsumexp(0) - math.log(len(scores) * outcome.scale)
 
     def is_zero(y: Tensor) -> Tensor:
@@ -49,7 +51,9 @@ def log_likelihood(fit: Fit, rows: Rows) -> Tensor:
 def held_out(fit: Fit, study: Study) -> pd.Series:
     study = study.take(study.rows.complete)
     scores = log_likelihood(fit, study.rows).double()
-    return pd.Series((scores.logsumexp(0) - math.log(len(scores))).numpy(), study.index, name="elpd")
+    return pd.Series(
+        (scores.logsumexp(0) - math.log(len(scores))).numpy(), study.index, name="elpd"
+    )
 
 
 def _fold(fit: Fit, out: Tensor) -> np.ndarray:
@@ -62,7 +66,9 @@ def cross_validated(fit: Fit, folds: int, n_jobs: int | None) -> Elpd:
     units = torch.arange(len(study.index)) if study.clusters is None else study.clusters
     if not 2 <= folds <= units.max() + 1:
         raise ValueError(f"folds must lie between 2 and {int(units.max()) + 1}, not {folds}.")
-    fold = torch.from_numpy(np.random.default_rng(0).permutation(int(units.max()) + 1) % folds)[units]
+    fold = torch.from_numpy(np.random.default_rng(0).permutation(int(units.max()) + 1) % folds)[
+        units
+    ]
     parts = joblib.Parallel(n_jobs)(joblib.delayed(_fold)(fit, fold == k) for k in range(folds))
     complete = study.rows.complete
     values = np.empty(int(complete.sum()))
@@ -90,10 +96,17 @@ def covariate_density(fit: Fit, x: Tensor) -> np.ndarray:
             features, blocks, score = model.features(chunk), [], chunk.new_zeros(())
             for block in "tcy":
                 encoder = getattr(model, f"encoder_{block}")
-                loc, scale = (part.expand(model.members, len(chunk), -1).mean(0) for part in encoder.moments(w, features))
+                loc, scale = (
+                    part.expand(model.members, len(chunk), -1).mean(0)
+                    for part in encoder.moments(w, features)
+                )
                 # The auxiliary terms make q(z | x) narrower than x alone would, so widen it.
-                widths = (scale[..., None].square() + loc.new_tensor(PROPOSAL_SCALES).square()).sqrt()
-                choice = torch.randint(len(PROPOSAL_SCALES), (IMPORTANCE_DRAWS, *loc.shape, 1), device=loc.device)
+                widths = (
+                    scale[..., None].square() + loc.new_tensor(PROPOSAL_SCALES).square()
+                ).sqrt()
+                choice = torch.randint(
+                    len(PROPOSAL_SCALES), (IMPORTANCE_DRAWS, *loc.shape, 1), device=loc.device
+                )
                 width = widths.expand(IMPORTANCE_DRAWS, *widths.shape).gather(-1, choice)[..., 0]
                 z = loc + width * torch.randn_like(width)
                 proposal = dist.Normal(loc[..., None], widths).log_prob(z[..., None]).logsumexp(-1)
@@ -111,8 +124,12 @@ def residuals_on(inputs: Tensor, targets: Tensor) -> Tensor:
     """Leave-one-out residuals of ridge regressions of `targets`, (targets, rows), on the inputs."""
     first, second = torch.triu_indices(*2 * [len(inputs) if len(inputs) <= 30 else 0], 1)
     curved = versions(inputs)[len(inputs) :] / 2
-    design = torch.cat([inputs, torch.cat([curved, inputs[first] * inputs[second] / 3])[:MOST_FEATURES]])
-    design, targets = (part.double() - part.double().mean(1, keepdim=True) for part in (design, targets))
+    design = torch.cat(
+        [inputs, torch.cat([curved, inputs[first] * inputs[second] / 3])[:MOST_FEATURES]]
+    )
+    design, targets = (
+        part.double() - part.double().mean(1, keepdim=True) for part in (design, targets)
+    )
     values, vectors = torch.linalg.eigh(design @ design.T)
     rotated, tries = vectors.T @ design, []
     for penalty in torch.logspace(0, 5, 11):
@@ -131,12 +148,18 @@ def effect_score(fit: Fit, rows: Rows) -> float:
     """
     rows, kind = rows.take(rows.complete), fit.schema.kind
     if len(rows.x) < 10:
-        raise ValueError(f"Only {len(rows.x)} rows have a treatment and an outcome; a score needs 10.")
+        raise ValueError(
+            f"Only {len(rows.x)} rows have a treatment and an outcome; a score needs 10."
+        )
     inputs, basis = fit.inputs(rows.x.where(~rows.x.isinf(), torch.nan)), kind.basis(rows.t).T
     adjusted = residuals_on(inputs, torch.cat([rows.y[None], basis[1:]]))
     y, exposure, root = adjusted[0], adjusted[1:], rows.weight.double().sqrt()
-    constant = torch.linalg.lstsq((exposure * root).T, (y * root)[:, None]).solution[:, 0] @ exposure
+    constant = (
+        torch.linalg.lstsq((exposure * root).T, (y * root)[:, None]).solution[:, 0] @ exposure
+    )
     t = torch.arange(kind.size).float()[:, None] if fit.schema.has_arms else rows.t[None]
     means = torch.cat([chunk.mean(1) for chunk in fit.posterior.outcomes(rows.x, t)], -1)
-    error = y - ((means[1:] - means[0]) * exposure).sum(0) if fit.schema.has_arms else rows.y - means[0]
+    error = (
+        y - ((means[1:] - means[0]) * exposure).sum(0) if fit.schema.has_arms else rows.y - means[0]
+    )
     return float(1 - (error * root).square().sum() / ((y - constant) * root).square().sum())

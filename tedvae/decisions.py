@@ -31,12 +31,17 @@ def recommend(fit: Fit, x: Tensor, index: pd.Index, costs: np.ndarray, sign: int
     """`sign` is 1 if a higher outcome is better, and -1 if a lower one is."""
     parts = []
     for chunk in fit.posterior.outcomes(x, torch.arange(len(costs)).float()[:, None]):
-        net = sign * fit.schema.outcome.scale * chunk.double() - torch.from_numpy(costs)[:, None, None]
+        net = (
+            sign * fit.schema.outcome.scale * chunk.double()
+            - torch.from_numpy(costs)[:, None, None]
+        )
         gain, best = (net - net[0]).mean(1).max(0)
         parts.append(torch.stack([best, gain, (net.max(0).indices == best).double().mean(0)]))
     best, gain, chance = torch.cat(parts, 1).numpy()
     chance = chance if fit.posterior.uncertain else np.nan
-    return pd.DataFrame({"arm": fit.schema.treatment.decode(best), "gain": gain, "probability": chance}, index)
+    return pd.DataFrame(
+        {"arm": fit.schema.treatment.decode(best), "gain": gain, "probability": chance}, index
+    )
 
 
 def _mean_with_variance(robust: Robust, values: np.ndarray) -> tuple[float, float, float]:
@@ -46,7 +51,12 @@ def _mean_with_variance(robust: Robust, values: np.ndarray) -> tuple[float, floa
 
 
 def policy_value(
-    robust: Robust, policy: np.ndarray, baseline: int | None, costs: np.ndarray, sign: int, level: float
+    robust: Robust,
+    policy: np.ndarray,
+    baseline: int | None,
+    costs: np.ndarray,
+    sign: int,
+    level: float,
 ) -> Estimate:
     """The mean outcome under `policy`, charged with its costs; less that of arm `baseline`."""
     rows = np.arange(len(policy))
@@ -68,7 +78,9 @@ def policy_value(
     return Estimate(mean, variance**0.5, mean - margin, mean + margin, level, label)
 
 
-def qini(robust: Robust, ranking: np.ndarray, pair: list[int], sign: int, level: float) -> pd.DataFrame:
+def qini(
+    robust: Robust, ranking: np.ndarray, pair: list[int], sign: int, level: float
+) -> pd.DataFrame:
     """The gain per row of treating each share of the rows, the most promising first."""
     control, treated = robust.pseudo_outcomes[pair]
     order = np.argsort(-sign * ranking, kind="stable")
@@ -76,10 +88,14 @@ def qini(robust: Robust, ranking: np.ndarray, pair: list[int], sign: int, level:
     place[order] = robust.weight[order].cumsum() / robust.weight.sum()
     shares, lines = np.linspace(0, 1, 21), []
     for share in shares:
-        gain, variance, freedom = _mean_with_variance(robust, sign * (treated - control) * (place <= share + 1e-9))
+        gain, variance, freedom = _mean_with_variance(
+            robust, sign * (treated - control) * (place <= share + 1e-9)
+        )
         margin = critical_value(level, freedom) * variance**0.5
         lines.append([gain, variance**0.5, gain - margin, gain + margin])
-    table = pd.DataFrame(lines, pd.Index(shares, name="share treated"), ["gain", "sd", "lower", "upper"])
+    table = pd.DataFrame(
+        lines, pd.Index(shares, name="share treated"), ["gain", "sd", "lower", "upper"]
+    )
     return table.assign(random=shares * table["gain"].iloc[-1])
 
 

@@ -14,7 +14,7 @@ from tedvae.fit import Fit, Study
 from tedvae.results import number
 from tedvae.robust import Robust, sampling_variance
 
-MOST_ROWS = 50_000
+MOST_ROWS = 100_000
 SURPRISE = 0.01  # the p-value below which a test fires
 
 
@@ -28,13 +28,15 @@ def _judged(value: float, fires: bool, detail: str, advice: str) -> Line:
     return Line(value, "warning" if fires else "ok", f"{detail} {advice}" if fires else detail)
 
 
-def diagnose(fit: Fit, study: Study, seen: bool, pair: Tensor) -> pd.DataFrame:
-    if len(study.index) > MOST_ROWS:
+def diagnose(fit: Fit, study: Study, pair: Tensor) -> pd.DataFrame:
+    seen, sampled = fit.trained_on(study), len(study.index) > MOST_ROWS
+    if sampled:
         order = torch.randperm(len(study.index), generator=torch.Generator().manual_seed(fit.seed))
         study = study.take(order[:MOST_ROWS])
     lines = {"convergence": convergence(fit), "member agreement": agreement(fit, study, pair)}
     if fit.schema.has_arms:
-        robust, (control, treated) = Robust(fit, study, seen), pair.long().tolist()
+        robust = Robust(fit, study, seen) if sampled else Robust.of(fit, study)
+        control, treated = pair.long().tolist()
         lines |= {
             "overlap": overlap(robust, control, treated),
             "balance": balance(robust, control, treated),
@@ -118,7 +120,9 @@ def balance(robust: Robust, control: int, treated: int) -> Line:
         f"Weighted for target {target!r}, the arms differ most in {worst!r}: by {gap:.2f} "
         f"standard deviations, against {before:.2f} unweighted."
     )
-    return _judged(gap, gap > max(0.1, 3 * chance), detail, "The outcome model must bridge that gap.")
+    return _judged(
+        gap, gap > max(0.1, 3 * chance), detail, "The outcome model must bridge that gap."
+    )
 
 
 def propensity_calibration(robust: Robust, arm: int) -> Line:
@@ -181,8 +185,12 @@ def heterogeneity(fit: Fit, study: Study, y: np.ndarray, t: np.ndarray) -> Line:
     p_value = min(2 * ndtr(-largest) * len(scores), 1)
     if p_value < SURPRISE:
         name = fit.schema.names[owner]
-        return Line(p_value, "found", f"The effect varies, most clearly with {name!r} (p = {p_value:.2g}).")
-    return Line(p_value, "not found", f"No covariate clearly changes the effect (p = {p_value:.2g}).")
+        return Line(
+            p_value, "found", f"The effect varies, most clearly with {name!r} (p = {p_value:.2g})."
+        )
+    return Line(
+        p_value, "not found", f"No covariate clearly changes the effect (p = {p_value:.2g})."
+    )
 
 
 def sensitivity(study: Study, y: np.ndarray, t: np.ndarray) -> Line:

@@ -33,7 +33,9 @@ def role_table(fit: Fit) -> pd.DataFrame:
         if fit.start:
             structure = fit.start.structure
         else:
-            structure = find_structure(fit.inputs, rows, schema.kind, schema.outcome.likelihood, fit.seed)
+            structure = find_structure(
+                fit.inputs, rows, schema.kind, schema.outcome.likelihood, fit.seed
+            )
         strength = by_covariate(fit, link_strengths(fit.inputs(rows.x), rows))
     link = by_covariate(fit, structure.link[:, : len(fit.inputs.code)])
     role = roles.assign(torch.from_numpy(link)).numpy()
@@ -66,7 +68,9 @@ def factor_contents(fit: Fit) -> pd.Series:
             kinds += ["free"] * encoder.dim
         else:
             count, used = int((fit.start.blocks.block == side).sum()), encoder.frame.used
-            kinds += ["factor"] * count + ["score"] * (used - count) + ["idle"] * (encoder.dim - used)
+            kinds += (
+                ["factor"] * count + ["score"] * (used - count) + ["idle"] * (encoder.dim - used)
+            )
     return pd.Series(kinds, factor_names(fit))
 
 

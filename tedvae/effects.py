@@ -29,10 +29,14 @@ def variance_over_draws(fit: Fit, draws: Tensor) -> Tensor:
     return centred.square().mean(-2) + between * 2 / max(members - 1, 1)
 
 
-def intervals(mean: np.ndarray, variance: np.ndarray, level: float, index: pd.Index) -> pd.DataFrame:
+def intervals(
+    mean: np.ndarray, variance: np.ndarray, level: float, index: pd.Index
+) -> pd.DataFrame:
     sd = np.sqrt(variance)
     margin = critical_value(level) * sd
-    return pd.DataFrame({"mean": mean, "sd": sd, "lower": mean - margin, "upper": mean + margin}, index)
+    return pd.DataFrame(
+        {"mean": mean, "sd": sd, "lower": mean - margin, "upper": mean + margin}, index
+    )
 
 
 def outcome_range(fit: Fit) -> tuple[float, float]:

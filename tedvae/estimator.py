@@ -16,6 +16,8 @@ import torch
 from torch import Tensor
 
 from tedvae import (
+    answers,
+    arguments,
     averages,
     checks,
     comparison,
@@ -43,10 +45,6 @@ Cost = float | Mapping[Any, float]
 
 class NotFittedError(ValueError, AttributeError):
     """A result was asked for before `fit` had finished."""
-
-
-class UnknownValueWarning(UserWarning):
-    """Some cells were unlike any in training, so their rows have wider intervals."""
 
 
 class TEDVAE(Settings, ScikitLearn):
@@ -114,7 +112,7 @@ class TEDVAE(Settings, ScikitLearn):
             return cate_by_partition(self, data, options)
         if streaming.is_dataset(data):
             return pd.concat(self.cate_batches(data, **options))
-        x, index, unknown = self._covariates(data)
+        x, index, unknown = arguments.covariates(self.state, data)
         table = effects.cate(self.state, x, index, pair, level)
         table.attrs = {"unknown_values": unknown} if unknown else {}
         return table
@@ -124,12 +122,17 @@ class TEDVAE(Settings, ScikitLearn):
         dataset = streaming.open_dataset(data)
         columns = [name for name in self.state.schema.names if name in dataset.schema.names]
         whole = len(columns) == len(self.state.schema.names)
-        return (self.cate(part, **options) for part in streaming.frames(dataset, columns if whole else None))
+        return (
+            self.cate(part, **options)
+            for part in streaming.frames(dataset, columns if whole else None)
+        )
 
-    def potential_outcomes(self, data: Any = None, *, doses: Sequence[float] | None = None) -> pd.DataFrame:
+    def potential_outcomes(
+        self, data: Any = None, *, doses: Sequence[float] | None = None
+    ) -> pd.DataFrame:
         """Each row's expected outcome, with one column per arm or per dose."""
         labels = self.state.schema.arms if doses is None else list(doses)
-        x, index, _ = self._covariates(data)
+        x, index, _ = arguments.covariates(self.state, data)
         values = effects.expected_outcomes(self.state, x, self.state.schema.values(labels))
         return pd.DataFrame(values, index, pd.Index(labels, name=self.state.schema.treatment.name))
 
@@ -150,29 +153,12 @@ class TEDVAE(Settings, ScikitLearn):
         `target` is "all", "treated", "control" or "overlap". `measure` is "difference",
         "risk_ratio" or "odds_ratio". Raises `OverlapError` where the data cannot answer.
         """
-        fit = self.state
-        averages.check_question(fit, target, measure)
-        (control, treated), pair = fit.schema.pair(treated, control)
-        study = self._study(data, **observed)
-        robust = Robust(fit, study, seen=self._trained_on(study)) if fit.schema.has_arms else None
-        if robust and by is None:
-            robust.require_overlap(target, *pair.long().tolist())
-        groups, index = self._groups(data, study, by)
-        table = averages.average_effects(fit, study, robust, pair, groups, target, measure, level)
-        if by is not None:
-            table = table.set_axis(index).assign(rows=np.bincount(groups))
-            if len(lacking := table.index[table["mean"].isna()]):
-                warnings.warn(
-                    f"Overlap is too poor for target={target!r} in the subgroups {listed(lacking)}, "
-                    "so they have no estimate. Try another target, or wider subgroups.",
-                    stacklevel=2,
-                )
-            return table
-        label = (
-            f"{averages.MEASURES[measure].title} of {fit.schema.treatment.name} = {treated!r} against "
-            f"{control!r} on {fit.schema.outcome.name}{averages.TARGETS[target]}"
-        )
-        return Estimate(*table.iloc[0].tolist(), level, label)
+        study = arguments.study(self.state, data, **observed)
+        if by is None:
+            return averages.estimate(self.state, study, treated, control, target, measure, level)
+        groups, index = arguments.subgroups(self.state, data, study, by)
+        pair = self.state.schema.pair(treated, control)[1]
+        return averages.by_subgroup(self.state, study, pair, groups, index, target, measure, level)
 
     def dose_response(
         self, doses: Any = None, data: Any = None, *, by_row: bool = False, level: float = 0.95
@@ -183,7 +169,7 @@ class TEDVAE(Settings, ScikitLearn):
             ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99])
             doses = fit.schema.treatment.to_user(np.linspace(*ends, 25))
         t, labels = fit.schema.doses(doses), pd.Index(np.atleast_1d(doses), name="dose")
-        x, index, _ = self._covariates(data)
+        x, index, _ = arguments.covariates(self.state, data)
         if by_row:
             pairs = pd.MultiIndex.from_product([index.to_flat_index(), labels])
             return effects.row_curves(fit, x, t, pairs, level)
@@ -194,7 +180,7 @@ class TEDVAE(Settings, ScikitLearn):
 
     def factors(self, data: Any = None) -> pd.DataFrame:
         """Posterior means of z_t, z_c and z_y."""
-        x, index, _ = self._covariates(data)
+        x, index, _ = arguments.covariates(self.state, data)
         values = self.state.posterior.factors(x).double().numpy()
         return pd.DataFrame(values, index, disentangle.factor_names(self.state))
 
@@ -210,50 +196,35 @@ class TEDVAE(Settings, ScikitLearn):
 
     def summary(self) -> Summary:
         """The answer, and what was fitted, left out and missing."""
-        return summarise(self.state, self.answers)
-
-    def answers(self, level: float = 0.95) -> list[str]:
-        """Each arm's average effect in a sentence, for the widest population that the data supports."""
-        schema, sentences = self.state.schema, []
-        if not schema.has_arms:
-            ends = np.nanquantile(self.state.study.rows.t, [0.25, 0.75], method="nearest").tolist()
-            ends = ends if ends[0] < ends[1] else [schema.kind.low, schema.kind.high]  # type: ignore[union-attr]
-            low, high = schema.treatment.decode(np.array(ends), observed=True).tolist()
-            return [f"{self.ate(treated=high, control=low, level=level)}."]
-        for arm in schema.arms[1:]:
-            refusal = ""
-            for target in averages.TARGETS:
-                try:
-                    sentences.append(f"{self.ate(treated=arm, target=target, level=level)}.{refusal}")
-                    break
-                except OverlapError as error:
-                    refusal = refusal or f" {error}"
-            else:
-                sentences.append(refusal.strip())
-        return sentences
+        return summarise(self.state, answers.answer(self.state, 0.95))
 
     @property
     def history(self) -> pd.DataFrame:
         """The loss per row and its terms, by step, on a fixed batch."""
         return pd.DataFrame(self.state.history).set_index("step")
 
-    def diagnose(self, data: Any = None, *, treated: Any = None, control: Any = None, **observed: Any) -> pd.DataFrame:
+    def diagnose(
+        self, data: Any = None, *, treated: Any = None, control: Any = None, **observed: Any
+    ) -> pd.DataFrame:
         """A value, a verdict and a sentence for each diagnostic; for each arm, if there are several."""
-        fit, study = self.state, self._study(data, **observed)
+        fit, study = self.state, arguments.study(self.state, data, **observed)
         if not fit.schema.has_arms:
             pair = torch.tensor(np.nanquantile(fit.study.rows.t, [0.1, 0.9])).float()
         elif treated is None and len(fit.schema.arms) > 2:
-            base = fit.schema.values([fit.schema.arms[0] if control is None else control])
-            arms = [arm for code, arm in enumerate(fit.schema.arms) if code != base]
-            tables = {arm: self.diagnose(data, treated=arm, control=control, **observed) for arm in arms}
+            arms = [arm for _, arm in answers.default_pairs(fit, None, control)]
+            tables = {
+                arm: self.diagnose(data, treated=arm, control=control, **observed) for arm in arms
+            }
             return pd.concat(tables, names=["arm"])
         else:
             _, pair = fit.schema.pair(treated, control)
-        return diagnostics.diagnose(fit, study, self._trained_on(study), pair)
+        return diagnostics.diagnose(fit, study, pair)
 
     def score(self, data: Any, outcome: Any = None, treatment: Any = None) -> float:
         """How well the effects explain held-out rows; higher is better, and 0 is a constant effect."""
-        return comparison.effect_score(self.state, self._study(data, outcome=outcome, treatment=treatment).rows)
+        return comparison.effect_score(
+            self.state, arguments.study(self.state, data, outcome=outcome, treatment=treatment).rows
+        )
 
     def placebo(self, **question: Any) -> Any:
         """`ate(**question)` after refitting with the treatment shuffled. It should be about zero."""
@@ -284,17 +255,24 @@ class TEDVAE(Settings, ScikitLearn):
         self, statistics: Any = None, data: Any = None, *, draws: int = 400, **observed: Any
     ) -> Checks:
         """Posterior predictive checks of the outcome, by arm. `statistics` are names or functions."""
-        return checks.check(self.state, self._study(data, **observed), statistics, draws)
+        return checks.check(
+            self.state, arguments.study(self.state, data, **observed), statistics, draws
+        )
 
-    def elpd(self, data: Any = None, *, folds: int = 5, n_jobs: int | None = None, **observed: Any) -> Elpd:
+    def elpd(
+        self, data: Any = None, *, folds: int = 5, n_jobs: int | None = None, **observed: Any
+    ) -> Elpd:
         """Expected log predictive density of the outcome: on held-out `data`, or else by K folds."""
         if data is None:
             return comparison.cross_validated(self.state, folds, n_jobs)
-        return Elpd(comparison.held_out(self.state, self._study(data, **observed)), "held-out rows")
+        return Elpd(
+            comparison.held_out(self.state, arguments.study(self.state, data, **observed)),
+            "held-out rows",
+        )
 
     def covariate_log_density(self, data: Any) -> pd.Series:
         """log p(x) of each row. On held-out rows, it tells which prior describes the factors best."""
-        x, index, _ = self._covariates(data)
+        x, index, _ = arguments.covariates(self.state, data)
         return pd.Series(comparison.covariate_density(self.state, x), index, name="log_density")
 
     def to_arviz(self, *, draws: int = 200) -> Any:
@@ -305,9 +283,14 @@ class TEDVAE(Settings, ScikitLearn):
 
     # Decisions
 
-    def recommend(self, data: Any = None, *, cost: Cost = 0.0, minimise: bool = False) -> pd.DataFrame:
+    def recommend(
+        self, data: Any = None, *, cost: Cost = 0.0, minimise: bool = False
+    ) -> pd.DataFrame:
         """Each row's best arm after `cost`, its gain over the control, and the chance that it is best."""
-        costs, (x, index, _) = decisions.arm_costs(self.state, cost), self._covariates(data)
+        costs, (x, index, _) = (
+            decisions.arm_costs(self.state, cost),
+            arguments.covariates(self.state, data),
+        )
         return decisions.recommend(self.state, x, index, costs, -1 if minimise else 1)
 
     def policy_value(
@@ -325,12 +308,12 @@ class TEDVAE(Settings, ScikitLearn):
 
         `policy` is one arm, or one per row. By default it is what `recommend` gives.
         """
-        fit, study = self.state, self._study(data, **observed)
+        fit, study = self.state, arguments.study(self.state, data, **observed)
         if policy is None:
             policy = self.recommend(data, cost=cost, minimise=minimise)["arm"].to_numpy()
-        arms = self._treatments(policy, study.index).long().numpy()
+        arms = arguments.treatments(self.state, policy, study.index).long().numpy()
         against = None if baseline is None else int(fit.schema.values([baseline]))
-        robust, costs = Robust(fit, study, self._trained_on(study)), decisions.arm_costs(fit, cost)
+        robust, costs = Robust.of(fit, study), decisions.arm_costs(fit, cost)
         return decisions.policy_value(robust, arms, against, costs, -1 if minimise else 1, level)
 
     def qini(
@@ -344,15 +327,21 @@ class TEDVAE(Settings, ScikitLearn):
         **observed: Any,
     ) -> pd.DataFrame:
         """The gain per held-out row from treating each share of them, best predicted first."""
-        fit, study = self.state, self._study(data, **observed)
-        robust, arms = Robust(fit, study, self._trained_on(study)), fit.schema.pair(treated, control)[1]
+        fit, study = self.state, arguments.study(self.state, data, **observed)
+        robust, arms = Robust.of(fit, study), fit.schema.pair(treated, control)[1]
         robust.require_overlap("all", *arms.long().tolist())
         ranking = np.diff(effects.expected_outcomes(fit, study.rows.x, arms))[:, 0]
         return decisions.qini(robust, ranking, arms.long().tolist(), -1 if minimise else 1, level)
 
-    def effect_drivers(self, data: Any = None, *, treated: Any = None, control: Any = None) -> pd.DataFrame:
+    def effect_drivers(
+        self, data: Any = None, *, treated: Any = None, control: Any = None
+    ) -> pd.DataFrame:
         """The standard deviation of the effect that each covariate accounts for, and its share."""
-        return decisions.drivers(self.state, self._covariates(data)[0], self.state.schema.pair(treated, control)[1])
+        return decisions.drivers(
+            self.state,
+            arguments.covariates(self.state, data)[0],
+            self.state.schema.pair(treated, control)[1],
+        )
 
     # Pyro
 
@@ -388,10 +377,16 @@ class TEDVAE(Settings, ScikitLearn):
         if data is not None and not observed:  # what the table lacks is unobserved
             data, schema = self.state.schema.frame(data), self.state.schema
             parts = {"treatment": schema.treatment.name, "outcome": schema.outcome.name}
-            observed = {role: np.full(len(data), np.nan) for role, name in parts.items() if name not in data}
-        rows = self._study(data, **observed).rows
-        rows = rows._replace(x=rows.x.where(~rows.x.isinf(), torch.nan), t=rows.t.clone(), y=rows.y.clone())
-        return rows.reweighted(self.state.row_weight if data is None else 1).to(self.state.settings.device)
+            observed = {
+                role: np.full(len(data), np.nan) for role, name in parts.items() if name not in data
+            }
+        rows = arguments.study(self.state, data, **observed).rows
+        rows = rows._replace(
+            x=rows.x.where(~rows.x.isinf(), torch.nan), t=rows.t.clone(), y=rows.y.clone()
+        )
+        return rows.reweighted(self.state.row_weight if data is None else 1).to(
+            self.state.settings.device
+        )
 
     # Saving
 
@@ -403,77 +398,23 @@ class TEDVAE(Settings, ScikitLearn):
     def load(cls, path: str | Path, *, device: str = "cpu", **custom: Any) -> Self:
         """Read a saved fit. Custom parts are passed again, as in `likelihood=Mine()`."""
         fit = storage.load(Path(path), device, custom)
-        loaded = cls(**{field.name: getattr(fit.settings, field.name) for field in fields(Settings)})
+        loaded = cls(
+            **{field.name: getattr(fit.settings, field.name) for field in fields(Settings)}
+        )
         loaded._fit = fit
         return loaded
 
-    # From the user's arguments to tensors
-
-    def _covariates(self, data: Any) -> tuple[Tensor, pd.Index, dict[Any, int]]:
-        """Encoded covariates, their index, and how many cells of each column were unknown."""
-        fit = self.state
-        if data is None:
-            return fit.study.rows.x, fit.study.index, {}
-        frame = fit.schema.frame(data)
-        x = fit.schema.encode_x(frame)
-        counts = zip(fit.schema.names, x.isinf().sum(0).tolist(), strict=True)
-        unknown = {name: count for name, count in counts if count}
-        if unknown:
-            warnings.warn(
-                "Some cells hold a category, or are missing, as none was in training: "
-                f"{', '.join(f'{count:,} of {name!r}' for name, count in unknown.items())}. "
-                "Their rows have wider intervals.",
-                UnknownValueWarning,
-                stacklevel=3,
-            )
-        return x, frame.index, unknown
-
-    def _study(self, data: Any, **observed: Any) -> Study:
-        """`observed` may give the `outcome`, `treatment`, `weights` and `cluster` of new rows."""
-        for name in observed.keys() - {"outcome", "treatment", "weights", "cluster"}:
-            raise TypeError(f"Unexpected argument {name!r}.")
-        if data is not None:
-            return fitting.encode_study(self.state.schema, self.state.schema.observed(data, **observed))
-        if any(value is not None for value in observed.values()):
-            raise TypeError(f"{listed(observed)} describe new rows, so pass data as well.")
-        return self.state.study
-
-    def _trained_on(self, study: Study) -> bool:
-        own = self.state.study.rows.x
-        return study.rows.x.shape == own.shape and torch.equal(study.rows.x.nan_to_num(), own.nan_to_num())
-
-    def _groups(self, data: Any, study: Study, by: Any) -> tuple[np.ndarray, pd.Index]:
-        if by is None:
-            return np.zeros(len(study.index), np.int64), pd.RangeIndex(1)
-        schema = self.state.schema
-        frame = schema.decode_x(study.rows.x, study.index) if data is None else schema.frame(data)
-        several = isinstance(by, list) and len(by) != len(frame)
-        for name in filter(is_name, by if several else [by]):
-            if name not in frame:
-                raise DataError(
-                    f"by={name!r} is no covariate. {nearest(name, frame.columns)} "
-                    "For another column, pass the Series itself."
-                )
-        keys = [column(frame, key, "subgroup") for key in (by if several else [by])]
-        grouped = frame.groupby(keys, dropna=False, observed=True)
-        return grouped.ngroup().to_numpy(copy=True), grouped.size().index
-
-    def _treatments(self, given: Any, index: pd.Index) -> Tensor:
-        """One arm or dose, or one per row, as the model's numbers for every row."""
-        if np.ndim(given) == 0:
-            return self.state.schema.values([given]).expand(len(index))
-        t = self.state.schema.encode_t(column(pd.DataFrame(index=index), given, "treatment"))
-        if t.isnan().any():
-            raise DataError(f"No treatment is given for rows {listed(index[t.isnan().numpy()])}.")
-        return t
-
-    def _replicate(self, data: Any, draws: int, treatment: Any, seed: int | None, posterior: bool) -> Replicates:
-        fit, (x, index, _) = self.state, self._covariates(data)
-        t = None if treatment is None else self._treatments(treatment, index)
+    def _replicate(
+        self, data: Any, draws: int, treatment: Any, seed: int | None, posterior: bool
+    ) -> Replicates:
+        fit, (x, index, _) = self.state, arguments.covariates(self.state, data)
+        t = None if treatment is None else arguments.treatments(self.state, treatment, index)
         if t is None and posterior and data is None:
             t = fit.study.rows.t
         elif t is None and posterior and fit.schema.treatment.name in fit.schema.frame(data):
-            t = fit.schema.encode_t(column(fit.schema.frame(data), fit.schema.treatment.name, "treatment"))
+            t = fit.schema.encode_t(
+                column(fit.schema.frame(data), fit.schema.treatment.name, "treatment")
+            )
         values = checks.simulate(fit, x if posterior else None, len(x), draws, "xty", t, seed)
         if treatment is not None and t is not None:
             values["t"] = t.expand(draws, -1)
@@ -488,4 +429,6 @@ def compare(
     fits: Mapping[str, TEDVAE], data: Any = None, *, folds: int = 5, n_jobs: int | None = None
 ) -> pd.DataFrame:
     """Rank fits of one outcome by `elpd`, the best first, with each one's gap to it."""
-    return comparison.rank({name: fit.elpd(data, folds=folds, n_jobs=n_jobs) for name, fit in fits.items()})
+    return comparison.rank(
+        {name: fit.elpd(data, folds=folds, n_jobs=n_jobs) for name, fit in fits.items()}
+    )

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from tedvae.architectures import Blueprint, assemble
@@ -53,7 +54,12 @@ class Fit:
         schema = self.schema
         covariates = [covariate.likelihood for covariate in schema.covariates]
         return Blueprint(
-            covariates, schema.kind, schema.outcome.likelihood, self.inputs, self.start, self.sampled
+            covariates,
+            schema.kind,
+            schema.outcome.likelihood,
+            self.inputs,
+            self.start,
+            self.sampled,
         )
 
     @cached_property
@@ -62,6 +68,10 @@ class Fit:
 
     def draw(self, num_draws: int, num_samples: int) -> Posterior:
         return Posterior(self.model, num_draws, num_samples, self.study.rows.x, self.seed)
+
+    def trained_on(self, study: Study) -> bool:
+        own, other = self.study.rows.x, study.rows.x
+        return own is other or torch.equal(own.nan_to_num(), other.nan_to_num())
 
     def with_draws(self, num_draws: int) -> Fit:
         """The same model, summarised by another number of posterior draws."""

@@ -37,7 +37,9 @@ def fit_table(settings: Settings, table: Table, control: Any, checkpoint: Path |
 
 def refit(fit: Fit, study: Study) -> Fit:
     """The same settings and schema, on other rows."""
-    return fit_study(replace(fit.settings, progress=False, random_state=fit.seed), fit.schema, study)
+    return fit_study(
+        replace(fit.settings, progress=False, random_state=fit.seed), fit.schema, study
+    )
 
 
 def fit_study(
@@ -51,7 +53,9 @@ def fit_study(
     schema.require_counts(*study.rows[1:])
     device = _device(settings.device)
     checkpoints = Checkpoints(checkpoint, settings, study)
-    with tqdm(desc="Choosing terms", unit="step", leave=False, disable=not settings.progress) as bar:
+    with tqdm(
+        desc="Choosing terms", unit="step", leave=False, disable=not settings.progress
+    ) as bar:
         fit, progress = checkpoints.resume() or (_begin(settings, schema, study), Progress())
         fit.history = progress.history
         checkpoints.write(fit, progress)

@@ -1,6 +1,7 @@
 """Errors of estimated effects against known ones."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 
@@ -30,3 +31,15 @@ def coverage(lower: ArrayLike, upper: ArrayLike, truth: ArrayLike) -> float:
     if np.isnan(lower).any() or np.isnan(upper).any():
         return float("nan")
     return float(np.mean((lower <= truth) & (truth <= upper)))
+
+
+def block_recovery(learned: pd.DataFrame, true: pd.DataFrame) -> pd.DataFrame:
+    """R² of each true block (columns) from each learned block (rows), by linear regression."""
+    blocks = ["z_t", "z_c", "z_y"]
+
+    def r_squared(source: str, target: str) -> float:
+        x, y = learned.filter(like=source).assign(one=1.0), true.filter(like=target).to_numpy()
+        residual = y - x.to_numpy() @ np.linalg.lstsq(x, y, rcond=1e-6)[0]
+        return float(1 - np.mean(residual.var(0) / y.var(0)))
+
+    return pd.DataFrame([[r_squared(a, b) for b in blocks] for a in blocks], blocks, blocks)

@@ -62,7 +62,10 @@ class Model(nn.Module):
             # The data counts 1 + alpha times, so the weights' prior must too.
             with poutine.scale(scale=1 + self.alpha_y):
                 w = pyro.sample("weights", self.weight_prior())
-            with pyro.plate("rows", rows if x is None else len(x), dim=-1), poutine.scale(scale=weight):
+            with (
+                pyro.plate("rows", rows if x is None else len(x), dim=-1),
+                poutine.scale(scale=weight),
+            ):
                 z_t = pyro.sample("z_t", self.prior_t())
                 z_c = pyro.sample("z_c", self.prior_c())
                 z_y = pyro.sample("z_y", self.prior_y())

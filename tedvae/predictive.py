@@ -8,6 +8,7 @@ All rows share the same noise, so a row's prediction does not depend on the rows
 """
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +22,6 @@ from tedvae.rows import Rows
 CHUNK_CELLS = 2**16  # draws times rows in one pass
 STAND_INS = 8  # training values tried in place of an unknown one
 UNKNOWN_SPREAD = 1.25  # an unknown value need not act like any that was seen
-INSTRUMENT_DRAWS = 8
 
 
 def centred_noise(count: int, *shape: int) -> Tensor:
@@ -43,17 +43,29 @@ class Posterior:
             noise = centred_noise(draws, *start.shape).to(self.device)
             self.weights = model.weight_posterior.at(noise)  # (draws, members, 1, weights)
             self.noise = {
-                encoder: centred_noise(num_samples, draws, model.members, encoder.dim, 1).to(self.device)
+                encoder: centred_noise(num_samples, draws, model.members, encoder.dim, 1).to(
+                    self.device
+                )
                 for encoder in (model.encoder_c, model.encoder_y)
             }
-            shape = torch.Size([INSTRUMENT_DRAWS, draws, model.members, 1])
-            instruments = model.prior_t().sample(shape).to(self.device)
-            self.instruments = instruments
+            self.instruments = self._spread_instruments()
             levels = (torch.arange(STAND_INS) + 0.5) / STAND_INS
             values = x[:10_000].nanquantile(levels, 0, interpolation="nearest")
             self.stand_ins = values.gather(0, torch.rand(values.shape).argsort(0))
         self.size = draws * model.members
-        self.chunk_rows = max(CHUNK_CELLS // (self.size * num_samples * (1 if self.uncertain else 4)), 16)
+        self.kept: dict[str, Any] = {}  # results that hold as long as these draws do
+        self.chunk_rows = max(
+            CHUNK_CELLS // (self.size * num_samples * (1 if self.uncertain else 4)), 16
+        )
+
+    def _spread_instruments(self) -> Tensor:
+        """A few values of z_t, (values, 1, 1, 1, dim), with exactly a factor's mean and covariance."""
+        encoder = self.model.encoder_t
+        count = max(encoder.dim, 4)
+        half = count**0.5 * torch.linalg.qr(torch.randn(count, count)).Q[: encoder.dim]
+        points = torch.cat([half, -half], 1) if encoder.frame.used else torch.zeros(encoder.dim, 1)
+        points = points.to(self.device)
+        return encoder.frame(points, points)[0].T[:, None, None, None]
 
     def _sample(self, encoder: Encoder, features: Tensor) -> Tensor:
         loc, scale = encoder.moments(self.weights, features)
@@ -74,13 +86,17 @@ class Posterior:
             with isolated(self.seed, self.device):
                 rows = x[first : first + size].to(self.device)
                 rest = [
-                    (column if column.shape[-1] == 1 else column[..., first : first + size]).to(self.device)
+                    (column if column.shape[-1] == 1 else column[..., first : first + size]).to(
+                        self.device
+                    )
                     for column in columns
                 ]
                 result = self._with_unknowns(predict, rows, rest).cpu()
             yield result
 
-    def _with_unknowns(self, predict: Callable[..., Tensor], x: Tensor, rest: list[Tensor]) -> Tensor:
+    def _with_unknowns(
+        self, predict: Callable[..., Tensor], x: Tensor, rest: list[Tensor]
+    ) -> Tensor:
         """Each posterior draw tries another stand-in, around the mean over all of them."""
         unknown = x.isinf()
         result = predict(x.where(~unknown, torch.nan), *rest)
@@ -117,7 +133,7 @@ class Posterior:
         return torch.cat(list(self._by_chunk(score, rows.x, rows.t[None], rows.y)), -1)
 
     def treatment(self, x: Tensor, read: Callable[[Distribution], Tensor]) -> Iterator[Tensor]:
-        """`read` of q(t | z_c), as (outputs, draws, rows): z_t is averaged over its prior.
+        """`read` of q(t | z_c), as (outputs, draws, rows): z_t is averaged out.
 
         `read` puts its outputs along a last axis.
         """
@@ -125,7 +141,12 @@ class Posterior:
         def marginal(x: Tensor) -> Tensor:
             z_c, _ = self.model.encoder_c.moments(self.weights, self.model.features(x))
             z_t = self.instruments.expand(*self.instruments.shape[:-2], len(x), -1)
-            return read(self.model.aux_t_head(self.weights, z_t, z_c)).mean(0).flatten(0, 1).movedim(-1, 0)
+            return (
+                read(self.model.aux_t_head(self.weights, z_t, z_c))
+                .mean(0)
+                .flatten(0, 1)
+                .movedim(-1, 0)
+            )
 
         return self._by_chunk(marginal, x, passes=2)
 
@@ -136,7 +157,9 @@ class Posterior:
         def means(x: Tensor) -> Tensor:
             features = model.features(x)
             blocks = [
-                encoder.moments(self.weights, features)[0].expand(*self.weights.shape[:2], len(x), -1)
+                encoder.moments(self.weights, features)[0].expand(
+                    *self.weights.shape[:2], len(x), -1
+                )
                 for encoder in (model.encoder_t, model.encoder_c, model.encoder_y)
             ]
             return torch.cat(blocks, -1).flatten(0, 1).movedim(-1, 0)

@@ -156,7 +156,9 @@ def build(prior: Prior | Distribution, dim: int) -> nn.Module:
     if isinstance(prior, Distribution):
         prior = _Given(prior)
     if not isinstance(prior, Prior):
-        raise TypeError(f"A prior is an instance from tedvae.priors or of a distribution: {prior!r}")
+        raise TypeError(
+            f"A prior is an instance from tedvae.priors or of a distribution: {prior!r}"
+        )
     module = (prior if dim else Normal()).build(dim)
     distribution = module()
     support = distribution.support

@@ -15,6 +15,7 @@ from torch.distributions import Distribution
 from tedvae.fit import Fit, Study
 
 MOST_LEVERAGE = 0.8
+PROPENSITY_DRAWS = 4  # per member
 UNLIKELY = 0.025
 MOST_UNSUPPORTED = 0.15  # of a population, for one arm
 
@@ -25,7 +26,11 @@ class OverlapError(ValueError):
 
 def _arm_chances(distribution: Distribution) -> Tensor:
     chances = distribution.probs
-    return chances if chances.dim() > len(distribution.batch_shape) else torch.stack([1 - chances, chances], -1)
+    return (
+        chances
+        if chances.dim() > len(distribution.batch_shape)
+        else torch.stack([1 - chances, chances], -1)
+    )
 
 
 class Robust:
@@ -39,6 +44,15 @@ class Robust:
         self.assigned = (rows.t == torch.arange(self.arms)[:, None]).numpy()
         self.observed = self.assigned & rows.complete.numpy()
         self.y = rows.y.nan_to_num().double().numpy()
+
+    @classmethod
+    def of(cls, fit: Fit, study: Study) -> "Robust":
+        """That of the training rows is kept with the posterior, because most calls need it."""
+        if study is not fit.study:
+            return cls(fit, study, fit.trained_on(study))
+        if "robust" not in fit.posterior.kept:
+            fit.posterior.kept["robust"] = cls(fit, study, seen=True)
+        return fit.posterior.kept["robust"]
 
     def _moments(self, chunks: Iterator[Tensor]) -> tuple[np.ndarray, np.ndarray]:
         """Means over draws, and covariances with the value in each row's own arm."""
@@ -56,12 +70,15 @@ class Robust:
     ) -> np.ndarray:
         leverage = (covariance * self.assigned).sum(0) / noise
         held = np.minimum(leverage, MOST_LEVERAGE)
-        return mean - covariance / noise * residual * held / np.maximum(leverage, 1e-12) / (1 - held)
+        return mean - covariance / noise * residual * held / np.maximum(leverage, 1e-12) / (
+            1 - held
+        )
 
     @cached_property
     def propensity(self) -> np.ndarray:
         """Each arm's chance given the confounders. Instruments would only add variance."""
-        mean, covariance = self._moments(self.fit.posterior.treatment(self.study.rows.x, _arm_chances))
+        posterior = self.fit.draw(PROPENSITY_DRAWS, num_samples=1)
+        mean, covariance = self._moments(posterior.treatment(self.study.rows.x, _arm_chances))
         own = (mean * self.assigned).sum(0).clip(1e-6, 1 - 1e-6)
         chances = self._without_own(mean, covariance, 1 - own, own * (1 - own))
         chances = np.maximum(chances, mean / 3).clip(1e-9)
@@ -123,15 +140,22 @@ class Robust:
     def balancing_weights(self, target: str, control: int, treated: int) -> np.ndarray:
         """(2, rows): weights that make the control arm, and the treated arm, look like `target`."""
         _, tilt = self.population(target, control, treated)
-        own = {"treated": [treated], "control": [control], "overlap": [control, treated]}.get(target, [])
-        chances = [(self.propensity if a in own else self.bounded_propensity)[a] for a in (control, treated)]
+        own = {"treated": [treated], "control": [control], "overlap": [control, treated]}.get(
+            target, []
+        )
+        chances = [
+            (self.propensity if a in own else self.bounded_propensity)[a]
+            for a in (control, treated)
+        ]
         return self.observed[[control, treated]] * tilt / np.stack(chances)
 
     @cached_property
     def unsupported(self) -> np.ndarray:
         """Rows that are very unlikely to be in an arm, and less likely than nearly all who are."""
         edges = [
-            min(np.quantile(chance[seen], 0.002), seen.mean() / 5, UNLIKELY) if seen.any() else np.inf
+            min(np.quantile(chance[seen], 0.002), seen.mean() / 5, UNLIKELY)
+            if seen.any()
+            else np.inf
             for chance, seen in zip(self.propensity, self.observed, strict=True)
         ]
         return (self.propensity < np.array(edges)[:, None]) & ~self.observed
@@ -160,8 +184,12 @@ class Robust:
 
     def require_overlap(self, target: str, control: int, treated: int) -> None:
         if lack := self.lack_of_overlap(target, control, treated):
-            supported = " or ".join(f"target={name!r}" for name in self.supported_targets(control, treated))
-            advice = f"The data supports {supported}." if supported else "The data supports no target."
+            supported = " or ".join(
+                f"target={name!r}" for name in self.supported_targets(control, treated)
+            )
+            advice = (
+                f"The data supports {supported}." if supported else "The data supports no target."
+            )
             raise OverlapError(f"Overlap is too poor for target={target!r}: {lack}. {advice}")
 
 

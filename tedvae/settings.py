@@ -67,7 +67,9 @@ class Settings:
             if value is None and getattr(Settings, name) is None:
                 continue
             if not isinstance(value, Integral) or value < least:
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+                raise ValueError(
+                    f"{name} must be a whole number of at least {least}, not {value!r}."
+                )
         for name in ("alpha_t", "alpha_y", "learning_rate"):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):

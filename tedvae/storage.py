@@ -35,7 +35,10 @@ TYPES = {
     **{f"likelihood {kind.__name__}": kind for kind in likelihoods.BUILT_IN},
     **{f"prior {kind.__name__}": kind for kind in priors.BUILT_IN},
     **{kind.__name__: kind for kind in (Settings, Schema, Quantity, Labels, Arms, Dose, Study)},
-    **{kind.__name__: kind for kind in (Rows, Inputs, Terms, Start, Sources, Structure, Blocks, Regression)},
+    **{
+        kind.__name__: kind
+        for kind in (Rows, Inputs, Terms, Start, Sources, Structure, Blocks, Regression)
+    },
 }
 NAMES = {kind: name for name, kind in TYPES.items()}
 
@@ -82,7 +85,9 @@ def load(path: Path, device: str, parts: dict[str, Any]) -> Fit:
         return restore(state | {"settings": replace(saved, device=device, **parts)})
     except (AttributeError, KeyError, IndexError, RuntimeError, TypeError) as error:
         if parts:
-            raise ValueError(f"{', '.join(parts)} differs from what {path} was fitted with.") from error
+            raise ValueError(
+                f"{', '.join(parts)} differs from what {path} was fitted with."
+            ) from error
         raise _damaged(path, error) from error
 
 
@@ -105,7 +110,9 @@ def write(path: Path, content: str, state: dict[str, Any]) -> None:
     manifest = {"format": f"tedvae {content}", "version": FORMAT_VERSION}
     text = json.dumps(manifest | {"state": _pack(state, arrays)})
     if sum(array.nbytes for array in arrays) > MOST_BYTES or len(text) > MOST_MANIFEST_BYTES:
-        raise ValueError("This fit is too large to save. Fit from Parquet, which keeps a sample of the rows.")
+        raise ValueError(
+            "This fit is too large to save. Fit from Parquet, which keeps a sample of the rows."
+        )
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
         archive.writestr("manifest.json", text)
         for number, array in enumerate(arrays):
@@ -118,11 +125,18 @@ def read(path: Path, content: str) -> dict[str, Any]:
         try:
             archive = zipfile.ZipFile(file)
             total = sum(entry.file_size for entry in archive.infolist())
-            if total > MOST_BYTES or archive.getinfo("manifest.json").file_size > MOST_MANIFEST_BYTES:
-                raise FileFormatError(f"{path} unpacks to {total:,} bytes, beyond the limit for a fit.")
+            if (
+                total > MOST_BYTES
+                or archive.getinfo("manifest.json").file_size > MOST_MANIFEST_BYTES
+            ):
+                raise FileFormatError(
+                    f"{path} unpacks to {total:,} bytes, beyond the limit for a fit."
+                )
             manifest = json.loads(archive.read("manifest.json"))
             if manifest["format"] != f"tedvae {content}":
-                raise FileFormatError(f"{path} is a {manifest['format']!r}, not a tedvae {content}.")
+                raise FileFormatError(
+                    f"{path} is a {manifest['format']!r}, not a tedvae {content}."
+                )
             if manifest["version"] > FORMAT_VERSION:
                 raise FileFormatError(
                     f"{path} has the newer format {manifest['version']}, and this tedvae reads up "
@@ -167,7 +181,11 @@ def _pack(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"dict": [[_pack(key, arrays), _pack(item, arrays)] for key, item in value.items()]}
     if isinstance(value, Custom):
         return {"custom": value.name}
-    return {"custom": "function" if callable(value) and hasattr(value, "__name__") else type(value).__name__}
+    return {
+        "custom": "function"
+        if callable(value) and hasattr(value, "__name__")
+        else type(value).__name__
+    }
 
 
 def _unpack(value: Any, archive: zipfile.ZipFile) -> Any:
@@ -213,4 +231,8 @@ def _index_from(levels: list, zones: list, names: list) -> pd.Index:
         pd.to_datetime(level, utc=True).tz_convert(zone) if zone else pd.Index(level)
         for level, zone in zip(levels, zones, strict=True)
     ]
-    return pd.MultiIndex.from_arrays(parts, names=names) if len(parts) > 1 else parts[0].rename(names[0])
+    return (
+        pd.MultiIndex.from_arrays(parts, names=names)
+        if len(parts) > 1
+        else parts[0].rename(names[0])
+    )

@@ -58,7 +58,9 @@ class OnDisk:
 
     def add(self, rows: Rows, rng: np.random.Generator) -> None:
         table = torch.column_stack(list(rows)).numpy()[rng.permutation(len(rows.x))]
-        for number, part in zip(rng.permutation(len(self.sizes)), np.array_split(table, len(self.sizes)), strict=True):
+        for number, part in zip(
+            rng.permutation(len(self.sizes)), np.array_split(table, len(self.sizes)), strict=True
+        ):
             with (self.folder / str(number)).open("ab") as file:
                 part.tofile(file)
             self.sizes[number] += len(part)
@@ -69,7 +71,12 @@ class OnDisk:
 
 
 def fit_dataset(
-    settings: Settings, data: Any, covariates: Any, control: Any, checkpoint: Path | None, **given: Any
+    settings: Settings,
+    data: Any,
+    covariates: Any,
+    control: Any,
+    checkpoint: Path | None,
+    **given: Any,
 ) -> Fit:
     """`given` names the outcome, the treatment, the weights and the cluster."""
     dataset = open_dataset(data)
@@ -78,16 +85,22 @@ def fit_dataset(
             raise DataError(f"With a Parquet data set, the {role} must be a column's name.")
     stored = [name for name in dataset.schema.names if not name.startswith("__index_level_")]
     covariates = covariate_names(stored, covariates, given)
-    columns = list(dict.fromkeys([*covariates, *(name for name in given.values() if name is not None)]))
+    columns = list(
+        dict.fromkeys([*covariates, *(name for name in given.values() if name is not None)])
+    )
     select(pd.DataFrame(columns=stored), columns)
 
     total, rng = dataset.count_rows(), np.random.default_rng(0)
     if total * len(columns) <= SHARD_CELLS or total <= KEPT_ROWS or given["cluster"] is not None:
         # Clusters must be seen whole, so they are read into memory.
         whole = dataset.to_table(columns=columns).to_pandas(ignore_metadata=True)
-        return fit_table(settings, resolve(whole, covariates=covariates, **given), control, checkpoint)
+        return fit_table(
+            settings, resolve(whole, covariates=covariates, **given), control, checkpoint
+        )
 
-    sample = pd.concat(part[rng.random(len(part)) < KEPT_ROWS / total] for part in frames(dataset, columns))
+    sample = pd.concat(
+        part[rng.random(len(part)) < KEPT_ROWS / total] for part in frames(dataset, columns)
+    )
     table = resolve(sample, covariates=covariates, **given)
     schema = Schema.learn(table, control, settings)
     study = Study(_known(schema.encode(table)), sample.index, None, total)

@@ -150,7 +150,9 @@ def train(
         optimiser.moments = [[part.to(device) for part in parts] for parts in progress.moments]
         optimiser.counts = [count + progress.step for count in optimiser.counts]
     progress.moments = optimiser.moments
-    svi = SVI(model.model, model.guide, optimiser, Trace_ELBO(max_plate_nesting=2).differentiable_loss)
+    svi = SVI(
+        model.model, model.guide, optimiser, Trace_ELBO(max_plate_nesting=2).differentiable_loss
+    )
     monitored = next(batches(shards, row_weight, MONITORED_ROWS, seed + 1, 0)).to(device)
 
     def record() -> None:

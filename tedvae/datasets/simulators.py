@@ -31,6 +31,7 @@ def three_blocks(
     instrument_strength: float = 1.0,
     outcome_scale: float = 1.0,
     effect_scale: float = 1.0,
+    clusters: int = 1,
     seed: int = 0,
 ) -> Dataset:
     """Instruments move t, risk factors move y, and confounders move both.
@@ -38,10 +39,15 @@ def three_blocks(
     Each factor has four noisy proxies: "linear" ones, or "mixed" ones (skewed, saturating, cubic
     and binary). With "direct", the covariates are the factors themselves. The effect varies with
     one confounder and one risk factor; `effect` is its expectation given the proxies' readings.
+    With several `clusters`, the confounders form tight groups and `effect` is approximate.
     """
     rng = np.random.default_rng(seed)
     names = [f"{block}{i}" for block in BLOCK_ROLES for i in range(factors_per_block)]
     z = rng.normal(size=(rows, len(names)))
+    if clusters > 1:
+        centres = np.linspace(-1.5, 1.5, clusters)[rng.integers(clusters, size=(rows, 1))]
+        confounders = slice(factors_per_block, 2 * factors_per_block)
+        z[:, confounders] = centres + 0.1 * z[:, confounders]
     if covariates == "direct":
         x, seen, copies = z, z, 1
     else:

@@ -28,11 +28,16 @@ def to_arviz(fit: Fit, draws: int) -> Any:
         values = checks.simulate(fit, x, len(rows.x), each * chains, sites, t)
         values = {site: by_chain(value) for site, value in values.items()}
         latent = {site: values[site] for site in sites[:3] if values[site].size}
-        return latent, {t_name: schema.treatment.to_user(values["t"]), y_name: schema.outcome.to_user(values["y"])}
+        return latent, {
+            t_name: schema.treatment.to_user(values["t"]),
+            y_name: schema.outcome.to_user(values["y"]),
+        }
 
     prior, prior_predictive = groups(None, None)
     posterior, posterior_predictive = groups(rows.x, rows.t)
-    coords: dict[str, Any] = {"row": study.index.to_flat_index() if study.index.is_unique else np.arange(len(rows.x))}
+    coords: dict[str, Any] = {
+        "row": study.index.to_flat_index() if study.index.is_unique else np.arange(len(rows.x))
+    }
     dims = {name: ["row"] for name in (t_name, y_name)}
     dims |= {site: ["row", f"{site}_factor"] for site in posterior}
     if schema.has_arms:

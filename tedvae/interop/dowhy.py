@@ -26,7 +26,9 @@ class TEDVAEEstimator(CausalEstimator):
         super().__init__(identified_estimand, **kwargs)
         self.settings, self.control = {"progress": False} | (settings or {}), control
 
-    def fit(self, data: pd.DataFrame, effect_modifier_names: list[str] | None = None, **kwargs: Any) -> Self:
+    def fit(
+        self, data: pd.DataFrame, effect_modifier_names: list[str] | None = None, **kwargs: Any
+    ) -> Self:
         self.reset_encoders()
         self._set_effect_modifiers(data, effect_modifier_names)
         estimand = self._target_estimand
@@ -59,7 +61,9 @@ class TEDVAEEstimator(CausalEstimator):
         elif callable(target_units):
             self._rows = data[target_units(data)]
         else:
-            raise ValueError(f"target_units must be one of {list(TARGETS)}, or a function of the data.")
+            raise ValueError(
+                f"target_units must be one of {list(TARGETS)}, or a function of the data."
+            )
         estimate = CausalEstimate(
             data=data,
             treatment_name=self._target_estimand.treatment_variable,
@@ -76,7 +80,9 @@ class TEDVAEEstimator(CausalEstimator):
     def _average(self, level: float = 0.95) -> Any:
         return self.tedvae.ate(self._rows, target=self._target, level=level, **self._question)
 
-    def _estimate_confidence_intervals(self, confidence_level: float, *args: Any, **kwargs: Any) -> tuple:
+    def _estimate_confidence_intervals(
+        self, confidence_level: float, *args: Any, **kwargs: Any
+    ) -> tuple:
         average = self._average(confidence_level)
         return average.lower, average.upper
 

@@ -14,7 +14,9 @@ class ScikitLearn:
     def set_params(self, **params: Any) -> Self:
         for name, value in params.items():
             if name not in self.get_params():
-                raise ValueError(f"There is no setting {name!r}. {nearest(name, self.get_params())}")
+                raise ValueError(
+                    f"There is no setting {name!r}. {nearest(name, self.get_params())}"
+                )
             setattr(self, name, value)
         return self
 

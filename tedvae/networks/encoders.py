@@ -114,7 +114,9 @@ class Structured(nn.Module):
         log_scale[dim - self.idle :] = 0
         self.log_scale = nn.Parameter(log_scale)
         # Far from the centre, a row's factors may be less certain.
-        self.growth = nn.Parameter(torch.zeros(len(factors.loadings), 1)) if len(factors.loadings) else None
+        self.growth = (
+            nn.Parameter(torch.zeros(len(factors.loadings), 1)) if len(factors.loadings) else None
+        )
 
     def forward(self, w: Tensor, versions: Tensor) -> tuple[Tensor, Tensor]:
         factors = self.factors(versions)
@@ -126,4 +128,6 @@ class Structured(nn.Module):
         if self.growth is None:
             return loc, self.log_scale
         growth = self.growth * factors.detach().abs().log1p()
-        return loc, self.log_scale + nn.functional.pad(growth, (0, 0, 0, loc.shape[-2] - len(growth)))
+        return loc, self.log_scale + nn.functional.pad(
+            growth, (0, 0, 0, loc.shape[-2] - len(growth))
+        )

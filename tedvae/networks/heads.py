@@ -66,7 +66,7 @@ class Route(NamedTuple):
 class Head(nn.Module):
     """The distribution of t or y, given two blocks.
 
-    Raw outputs are those of `network` plus, for the location, any scores that the blocks hold. For
+    Scores that the blocks hold add to the first raw outputs, and `network` to the last ones. For
     y there is a set of raw outputs per basis function of the treatment, and t mixes them.
     """
 
@@ -112,7 +112,8 @@ class Head(nn.Module):
             outputs.append(scores.restore(w, z[..., residual, :], z[..., factors, :]))
         if self.network is not None:
             more = self.network(w, z).split(self.arms, -2)
-            outputs = [a + b for a, b in zip_longest(outputs, more, fillvalue=0)]
+            padded = [*[0] * (self.likelihood.varying - len(more)), *more]
+            outputs = [a + b for a, b in zip_longest(outputs, padded, fillvalue=0)]
         if self.by_arm is not None:
             outputs += (ARM_SCALE * w[..., self.by_arm].mT).split(self.arms, -2)
         if self.treatment is None or t is None:

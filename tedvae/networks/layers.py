@@ -67,7 +67,10 @@ class Variational(nn.Module):
         starts = [[value.detach() for value in copy.parameters()] for copy in copies]
         sizes = [value.square().mean().sqrt().clamp_min(0.05) for value in starts[0]]
         self.log_scale = nn.Parameter(torch.stack(sizes).log())
-        mean = [torch.cat([(v / s).flatten() for v, s in zip(start, sizes, strict=True)]) for start in starts]
+        mean = [
+            torch.cat([(v / s).flatten() for v, s in zip(start, sizes, strict=True)])
+            for start in starts
+        ]
         self.span = layout.reserve(Part(torch.stack(mean), 0.02))
 
     def forward(self, w: Tensor, features: Tensor) -> Tensor:
@@ -80,7 +83,9 @@ class Variational(nn.Module):
             )
         }
         module = self.template[0].to(features.device)
-        outputs = torch.vmap(lambda one: torch.func.functional_call(module, one, features.T))(values)
+        outputs = torch.vmap(lambda one: torch.func.functional_call(module, one, features.T))(
+            values
+        )
         return outputs.unflatten(0, flat.shape[:-1]).mT
 
 

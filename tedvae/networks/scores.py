@@ -68,7 +68,9 @@ class Scores(nn.Module):
             return torch.cat([wide, chosen], -1), wide[..., :0]
         plain, direction, curve = wide.tensor_split([-BENDS - self.indexed, -BENDS], -1)
         gap = wide.new_zeros(*wide.shape[:-1], self.indexed + BENDS)
-        index = nn.functional.pad(direction[..., :1, :], (plain.shape[-1], BENDS + chosen.shape[-1]))
+        index = nn.functional.pad(
+            direction[..., :1, :], (plain.shape[-1], BENDS + chosen.shape[-1])
+        )
         return torch.cat([torch.cat([plain, gap, chosen], -1), index], -2), curve
 
     def residual(self, w: Tensor, versions: Tensor, factors: Tensor) -> Tensor:
@@ -89,6 +91,8 @@ class Scores(nn.Module):
         """Regress the features on the factors, and measure what the scores have left."""
         design = torch.cat([factors, factors.new_ones(1, factors.shape[1])]).double()
         gram = design @ design.T + 1e-6 * design.shape[1] * torch.eye(len(design))
-        self.projection.copy_(torch.linalg.solve(gram, design @ self.features(versions).double().T).T)
+        self.projection.copy_(
+            torch.linalg.solve(gram, design @ self.features(versions).double().T).T
+        )
         left = self.residual(w, versions, factors).square().mean(-1).flatten(0, -2).mean(0)
         self.spread *= left.sqrt().clamp_min(1e-3)[:, None]

@@ -78,7 +78,9 @@ class WeightPosterior(nn.Module):
             start[:, 0, span], scale[..., span], stride[..., span] = part[:3]
             if part.shared is not None and part.own is not None:
                 self.roots.append(Root(span, part.shared, part.own))
-        log_determinant = sum((root.log_determinant() for root in self.roots), start[..., :1].sum(-1) * 0)
+        log_determinant = sum(
+            (root.log_determinant() for root in self.roots), start[..., :1].sum(-1) * 0
+        )
         self.register_buffer("start", start.clone())
         self.register_buffer("stride", stride.clone(), persistent=False)
         self.register_buffer("log_determinant", log_determinant, persistent=False)
@@ -110,7 +112,10 @@ class _Correlate(Transform):
     def _by_part(self, value: Tensor, method: str) -> Tensor:
         pieces, end = [], 0
         for root in self.posterior.roots:
-            pieces += [value[..., end : root.span.start], getattr(root, method)(value[..., root.span])]
+            pieces += [
+                value[..., end : root.span.start],
+                getattr(root, method)(value[..., root.span]),
+            ]
             end = root.span.stop
         return torch.cat([*pieces, value[..., end:]], -1)
 

@@ -42,10 +42,14 @@ class Schema:
         if len(table.x) < LEAST_ROWS:
             arms = table.t.value_counts().iloc[:4].items()
             counts = ", ".join(f"{size} with {table.t.name} = {label}" for label, size in arms)
-            raise DataError(f"The data has {len(table.x)} rows ({counts}); a fit needs {LEAST_ROWS}.")
+            raise DataError(
+                f"The data has {len(table.x)} rows ({counts}); a fit needs {LEAST_ROWS}."
+            )
         case, chosen = settings.letter_case, settings.covariate_likelihoods or {}
         treatment, kind = learn_treatment(table.t, control, settings.treatment_kind, case)
-        far = columns.absurd(table.y) if settings.likelihood is None else np.zeros(len(table.y), bool)
+        far = (
+            columns.absurd(table.y) if settings.likelihood is None else np.zeros(len(table.y), bool)
+        )
         outcome = columns.learn_outcome(table.y[~far], settings.likelihood, case)
         if settings.architecture == "paper" and not settings.likelihood and not outcome.levels:
             if isinstance(outcome.likelihood, likelihoods.Normal):
@@ -91,7 +95,9 @@ class Schema:
         return isinstance(self.kind, Arms)
 
     def learn_inputs(self, x: Tensor) -> Inputs:
-        return Inputs.learn(x, [c.levels for c in self.covariates], [c.gaps for c in self.covariates])
+        return Inputs.learn(
+            x, [c.levels for c in self.covariates], [c.gaps for c in self.covariates]
+        )
 
     def frame(self, data: Any) -> pd.DataFrame:
         return as_frame(data, self.given)
@@ -103,9 +109,13 @@ class Schema:
         for position, covariate in enumerate(self.covariates):
             values = covariate.encode(frame.iloc[:, position])
             if isinstance(covariate, Quantity):
-                limit = columns.COVARIATE_RANGE if covariate.likelihood.units == "standardised" else 1e9
+                limit = (
+                    columns.COVARIATE_RANGE if covariate.likelihood.units == "standardised" else 1e9
+                )
                 values = values.clip(-limit, limit)
-            x[:, position] = values if covariate.gaps else np.where(np.isnan(values), np.inf, values)
+            x[:, position] = (
+                values if covariate.gaps else np.where(np.isnan(values), np.inf, values)
+            )
         return torch.from_numpy(x)
 
     def encode_t(self, given: pd.Series) -> Tensor:
@@ -143,10 +153,14 @@ class Schema:
         x, t, y = self.encode_x(table.x), self.encode_t(table.t), self.encode_y(table.y)
         return Rows(x, t, y, torch.tensor(weight, dtype=torch.float32))
 
-    def observed(self, data: Any, outcome: Any = None, treatment: Any = None, **extras: Any) -> Table:
+    def observed(
+        self, data: Any, outcome: Any = None, treatment: Any = None, **extras: Any
+    ) -> Table:
         """New rows with their treatment and outcome, found by name unless they are given."""
         frame, bare = self.frame(data), not isinstance(data, pd.DataFrame)
-        t = column(frame, self.treatment.name if treatment is None else treatment, "treatment", bare)
+        t = column(
+            frame, self.treatment.name if treatment is None else treatment, "treatment", bare
+        )
         y = column(frame, self.outcome.name if outcome is None else outcome, "outcome", bare)
         weights, cluster = (
             None if extras.get(role) is None else column(frame, extras[role], role, bare)
@@ -165,7 +179,9 @@ class Schema:
         """Doses in the model's units. Those outside the training data's range are refused."""
         dose, kind = self.treatment, self.kind
         if not isinstance(dose, Quantity) or isinstance(kind, Arms):
-            raise DataError(f"The treatment {dose.name!r} has arms, not doses. Use cate() or ate().")
+            raise DataError(
+                f"The treatment {dose.name!r} has arms, not doses. Use cate() or ate()."
+            )
         doses = np.atleast_1d(np.asarray(doses, float))
         t = dose.to_model(doses)
         outside = doses[(t < kind.low - 1e-6) | (t > kind.high + 1e-6)]
@@ -179,9 +195,13 @@ class Schema:
     def values(self, treatments: list[Any]) -> Tensor:
         """The model's numbers for some arms or doses."""
         if isinstance(self.treatment, Labels):
-            return torch.tensor([arm_code(self.treatment, t) for t in treatments], dtype=torch.float32)
+            return torch.tensor(
+                [arm_code(self.treatment, t) for t in treatments], dtype=torch.float32
+            )
         if pd.isna(treatments).any():
-            raise DataError(f"{self.treatment.name!r} is a dose. Give doses, such as treated= and control=.")
+            raise DataError(
+                f"{self.treatment.name!r} is a dose. Give doses, such as treated= and control=."
+            )
         return self.doses(treatments)
 
     def pair(self, treated: Any, control: Any) -> tuple[list[Any], Tensor]:
@@ -190,7 +210,13 @@ class Schema:
             if len(self.arms) > 2 and treated is None:
                 raise DataError(f"Say which arm to compare with treated=: {listed(self.arms, 20)}.")
             if control is None:
-                control = self.arms[int(len(self.arms) == 2 and treated is not None and self.values([treated])[0] == 0)]
+                control = self.arms[
+                    int(
+                        len(self.arms) == 2
+                        and treated is not None
+                        and self.values([treated])[0] == 0
+                    )
+                ]
             if treated is None:
                 treated = self.arms[1 - int(self.values([control])[0])]
         t = self.values([control, treated])

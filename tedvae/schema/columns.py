@@ -76,7 +76,9 @@ class Quantity:
         scaled = torch.tensor(self.to_model(values), dtype=torch.float32)
         outside = values[~self.likelihood.admits(scaled).numpy()]
         if len(outside):
-            reason = f"{len(outside)} values, such as {listed(np.unique(outside)[:3])}, are impossible"
+            reason = (
+                f"{len(outside)} values, such as {listed(np.unique(outside)[:3])}, are impossible"
+            )
             raise _unsupported(self.name, self.likelihood, reason, values)
 
     def to_model(self, values: Any) -> Any:
@@ -188,7 +190,9 @@ def learn_covariate(
     kind = cells.kind_of(column)
     if kind == "label" and not isinstance(likelihood, likelihoods.Categorical | None):
         if not isinstance(likelihood, likelihoods.Bernoulli) or column.nunique() > 2:
-            raise DataError(f"Column {column.name!r} holds labels, so {likelihood} does not fit it.")
+            raise DataError(
+                f"Column {column.name!r} holds labels, so {likelihood} does not fit it."
+            )
     if kind == "label" or isinstance(likelihood, likelihoods.Categorical):
         return _learn_category(column, letter_case)
     values = cells.days(column) if kind == "date" else cells.numbers(column)
@@ -199,7 +203,9 @@ def learn_covariate(
         if len(seen) == len(values):
             raise Useless("constant")
         # A tick or a blank: all that it says is whether it is there.
-        return Quantity(column.name, likelihoods.Normal(), float(seen[0]), dates=kind == "date", gaps=True)
+        return Quantity(
+            column.name, likelihoods.Normal(), float(seen[0]), dates=kind == "date", gaps=True
+        )
     if kind == "number" and likelihood is None and cells.is_identifier(column.name, seen):
         raise Useless("an identifier or a row counter")
     quantity = Quantity.learn(column.name, values, likelihood, robust=True)
@@ -234,7 +240,9 @@ def _learn_category(column: pd.Series, letter_case: str | None) -> Labels:
     return labels
 
 
-def learn_outcome(column: pd.Series, likelihood: Likelihood | None, letter_case: str | None) -> Column:
+def learn_outcome(
+    column: pd.Series, likelihood: Likelihood | None, letter_case: str | None
+) -> Column:
     name, kind = column.name, cells.kind_of(column)
     if kind == "date":
         raise DataError(f"The outcome {name!r} holds dates. Give it a number, such as a duration.")
@@ -248,7 +256,9 @@ def learn_outcome(column: pd.Series, likelihood: Likelihood | None, letter_case:
     values = cells.numbers(column)
     _require_variation(name, np.unique(values[~np.isnan(values)]))
     if isinstance(likelihood, likelihoods.Categorical):
-        raise DataError(f"Unordered categories of {name!r} have no mean. Try likelihoods.Ordinal().")
+        raise DataError(
+            f"Unordered categories of {name!r} have no mean. Try likelihoods.Ordinal()."
+        )
     return Quantity.learn(name, values, likelihood)
 
 
@@ -272,7 +282,9 @@ def _learn_labelled_outcome(
 def _require_variation(name: Any, levels: Any) -> None:
     if len(levels) < 2:
         state = f"is always {listed(levels)}" if len(levels) else "is empty"
-        raise DataError(f"The outcome {name!r} {state}, so no effect can show. Choose another column.")
+        raise DataError(
+            f"The outcome {name!r} {state}, so no effect can show. Choose another column."
+        )
 
 
 def absurd(column: pd.Series) -> np.ndarray:
@@ -304,4 +316,6 @@ def _unsupported(name: Any, likelihood: Likelihood, reason: str, values: np.ndar
         fitting = "NegativeBinomial"
     else:
         fitting = "Hurdle" if values.min() == 0 else "Gamma"
-    return DataError(f"Column {name!r} does not fit {likelihood}: {reason}. Try likelihoods.{fitting}().")
+    return DataError(
+        f"Column {name!r} does not fit {likelihood}: {reason}. Try likelihoods.{fitting}()."
+    )

@@ -73,7 +73,11 @@ def column(frame: pd.DataFrame, given: Any, role: str, by_position: bool = False
     given = given.rename(given.name if isinstance(given.name, str) else role)
     if given.index.equals(frame.index) or (by_position and len(given) == len(frame)):
         return given.set_axis(frame.index)
-    if not given.index.is_unique or not frame.index.isin(given.index).all() or not frame.index.is_unique:
+    if (
+        not given.index.is_unique
+        or not frame.index.isin(given.index).all()
+        or not frame.index.is_unique
+    ):
         raise DataError(
             f"The {role} {given.name!r} ({len(given)} rows) cannot be aligned with the data "
             f"({len(frame)} rows): their indexes differ or repeat. Give them the same index or, "

@@ -23,8 +23,8 @@ from tedvae.start.regression import Regression, Search
 from tedvae.start.roles import Structure
 from tedvae.treatments import Treatment
 
-LEAST_INTERACTIONS = 3.0  # effective parameters
-ROUNDS = (3, 8)  # of the outcome's search: before and after it is narrowed
+ENTANGLED = 2.8  # of `Search.interaction_evidence`
+ROUNDS = (5, 6)  # of the outcome's search: before and after it is narrowed
 
 
 class Start(NamedTuple):
@@ -89,7 +89,7 @@ def find_start(
     """`dims` are the most dimensions that z_t, z_c and z_y may have."""
     structure = find_structure(inputs, rows, treatment, likelihood, seed)
     rng, values = np.random.default_rng(seed), inputs(rows.x)
-    count, linked = len(values), structure.link.shape[1]
+    count = len(values)
     suspects = _instruments(structure) & (dims[0] > 0)
     sources = structure.sources._replace(assignment=_assignment(values, rows, ~suspects[:count]))
     values = sources(values)
@@ -102,9 +102,9 @@ def find_start(
     search.try_index(list(range(count)))
     for _ in range(ROUNDS[0]):
         search.round()
-    # Many small terms can tie a suspected instrument to the outcome where no single term does.
-    doubted = suspects & torch.as_tensor(search.interactions()[:linked] > LEAST_INTERACTIONS)
-    structure.link[1, doubted] = 0.5
+    # Where many small interactions matter, no input can be said to play no part in the outcome.
+    if search.interaction_evidence() > ENTANGLED:
+        structure.link[1, suspects] = 0.5
     instruments = suspects & _instruments(structure)
     search.narrow(instruments.nonzero()[:, 0].tolist())
     for _ in range(ROUNDS[1]):

@@ -16,7 +16,7 @@ STEPS = 32  # the most thresholds tried on one input
 CURVED_INPUTS = 64  # the most inputs that get more than a slope
 PROPOSAL_CELLS = 2e7  # rows times units kept in memory for proposals
 NEW_CANDIDATES = 250
-PARENTS = 200
+PARENTS = 150
 KIND_PRIOR = {"slope": 0.35, "curve": 0.2, "step": 0.25, "hinge": 0.2, "ramp": 0.1}
 DISTINCT_KNOTS = 16
 PRIOR_USES = 5.0
@@ -37,10 +37,10 @@ class Dictionary:
     def __init__(self, problem: Problem, allowed: Sequence[int]):
         inputs = problem.inputs
         self.count, self.allowed = len(inputs), list(allowed)
-        curved = self._most_related(inputs, problem.response)
+        self.curved = self._most_related(inputs, problem.response)
         rows = [(-1, "slope", 0, 0.0, 1.0, 1.0, 1.0)]
         for index in self.allowed:
-            rows += self._units_of(index, inputs[index].numpy(), index in curved)
+            rows += self._units_of(index, inputs[index].numpy(), index in self.curved)
         owner, kind, source, *shape = zip(*rows, strict=True)
         self.owner, self.kind = np.array(owner), np.array(kind)
         self.source, self.shape = torch.tensor(source), torch.tensor(shape).float()[..., None]
@@ -48,12 +48,14 @@ class Dictionary:
         names = [f"{index} {name}" for index, name in zip(owner, kind, strict=True)]
         _, self.group, sizes = np.unique(names, return_inverse=True, return_counts=True)
         share = np.array([KIND_PRIOR[name] for name in kind]) / sizes[self.group]
+        self.sizes = sizes[self.group]
         share /= np.bincount(self.owner + 1, share)[self.owner + 1]
         # A pool holds few of the near-equal thresholds, so each stands in for its neighbours.
-        self.log_share = np.log(share * np.maximum(sizes[self.group] / DISTINCT_KNOTS, 1))
+        self.log_share = np.log(share * np.maximum(self.sizes / DISTINCT_KNOTS, 1))
 
         # Rows are sorted by treatment, so an even stride samples every arm.
-        self.sample = slice(None, None, math.ceil(inputs.shape[1] * len(rows) / PROPOSAL_CELLS))
+        cells = min(max(PROPOSAL_CELLS, 1500 * inputs.shape[1]), 4 * PROPOSAL_CELLS)
+        self.sample = slice(None, None, math.ceil(inputs.shape[1] * len(rows) / cells))
         self.values = self.terms([()], compact=False).units(versions(inputs[:, self.sample]))
         self.squares, self.contrasts = self.values.square(), problem.contrast_values(self.sample)
 
@@ -100,10 +102,7 @@ class Dictionary:
             for side in (1, -1):
                 units += [unit("hinge", side, knot, 0, math.inf) for knot in coarse]
             edges = np.unique(np.quantile(values, [0.01, 0.15, 0.38, 0.62, 0.85, 0.99]))
-            units += [
-                unit("ramp", 1, low, 0, high - low)
-                for low, high in pairwise(edges)
-            ]
+            units += [unit("ramp", 1, low, 0, high - low) for low, high in pairwise(edges)]
         return units
 
     def find(self, kind: str, inputs: Sequence[int]) -> list[int]:
@@ -164,6 +163,11 @@ class Dictionary:
         roots = [Term((), contrast) for contrast in contrasts]
         parents = sorted(term for term in relatives if 0 < len(term.units) < DEPTH)
         parents = roots + [parents[i] for i in rng.permutation(len(parents))[:PARENTS]]
+        # Two inputs can interact without either mattering alone.
+        slopes = self.find("slope", [index for index in self.allowed if index in self.curved])
+        parents += [Term((unit,), 0) for unit in slopes]
+        parents += [Term((unit,), int(rng.choice(contrasts))) for unit in slopes]
+        parents = list(dict.fromkeys(parents))
         extensions = self._extensions(parents, residual[self.sample], gain[self.sample], chosen)
 
         for units, contrast in current:
@@ -171,8 +175,12 @@ class Dictionary:
                 rest = units[:position] + units[position + 1 :]
                 relatives |= {
                     Term(tuple(sorted((*rest, near))), contrast)
-                    for near in (unit - 1, unit + 1)
-                    if near < len(self.group) and self.group[near] == self.group[unit]
+                    for near in (
+                        unit - 1,
+                        unit + 1,
+                        unit + int(rng.normal(0, self.sizes[unit] / 16)),
+                    )
+                    if 0 < near < len(self.group) and self.group[near] == self.group[unit]
                 }
         others = sorted(relatives - {*current, *roots})
         others = [others[i] for i in rng.permutation(len(others))[: 2 * NEW_CANDIDATES]]

@@ -8,6 +8,7 @@ from torch import Tensor
 from tedvae.features import compress
 
 LEAST_LOADING = 0.35
+LEAST_RELIABILITY = 0.62
 MOST_FACTORS = 40
 
 
@@ -50,7 +51,10 @@ def common_factors(values: Tensor, covariate: Tensor) -> Tensor:
     uniqueness = (1 - loadings.square().sum(1, keepdim=True)).clamp_min(0.1)
     own = (loadings.abs() > LEAST_LOADING) & (loadings.abs() > loadings.abs().amax(1, True) / 2)
     weights = (own * loadings / uniqueness).T.float() / spread
-    weights = weights[[len(covariate[row != 0].unique()) > 1 for row in weights]]
+    # Cronbach's alpha. Neighbours that correlate a little are not proxies of one cause.
+    signs, sizes = own * loadings.sign(), own.sum(0)
+    reliability = (1 - sizes / (signs * (correlation @ signs)).sum(0)) * sizes / (sizes - 1)
+    weights = weights[reliability > LEAST_RELIABILITY]
     if len(weights) == 0:
         return weights
     weights = weights * weights.gather(1, weights.abs().argmax(1, keepdim=True)).sign()

@@ -36,7 +36,9 @@ class Index:
             gram = design @ design.T + self.dispersion * precision.diag()
             solution = torch.linalg.solve(gram, design @ response)
             spare = max(float(problem.weight.sum()) - len(solution), 1)
-            self.dispersion = max(float((response - solution @ design).square().sum()) / spare, 1e-4)
+            self.dispersion = max(
+                float((response - solution @ design).square().sum()) / spare, 1e-4
+            )
             direction, curve, self.intercept = solution.float().split([count, arms * BENDS, arms])
             self.move(direction, curve.view(arms, BENDS) if step else self.curve, 1.0)
 

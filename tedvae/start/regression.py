@@ -20,7 +20,7 @@ LOGIT_SCALE = 2.5  # a logit spreads this much more than a standardised response
 OUTLIER = 4.5  # residuals beyond this many standard deviations count for less in the search
 MOST_INDEX_INPUTS = 100
 SWEEPS = 2
-LEAST_PAIRS = 6.0  # effective parameters
+LEAST_PAIRS = 1.0  # of `interaction_evidence`
 MARGIN = 0.1  # how far a term may go beyond the range where it was seen, as a share of that range
 
 
@@ -52,6 +52,7 @@ class Search:
         self.index: Index | None = None
         self.centre = problem.centre()
         self.score = torch.zeros_like(problem.response)  # the location, less centre and index
+        self.absorbed = torch.zeros_like(self.score)  # the wide families' part of it
         residual, _ = problem.linearise(self.score + self.centre)
         self.dispersion = float(residual.square().mean()) if problem.dispersed else 1.0
         self.rounds = 0
@@ -73,6 +74,7 @@ class Search:
         index = Index(self.problem, inputs, self.score + self.centre)
         if index.determined and index.dispersion < 1.1 * self.dispersion:
             self.index, self.score = index, index.intercept @ self.problem.basis - self.centre
+            self.absorbed = torch.zeros_like(self.score)
             for name, family in self.families.items():
                 if name != "intercept":
                     family.variance = torch.full_like(family.variance, 1e-3 / len(family.products))
@@ -81,7 +83,9 @@ class Search:
 
     def round(self, choose: bool = True) -> None:
         residual, gain, location = self._linearise()
-        pool = self.dictionary.propose(self.chosen, residual, gain, self.rng) if choose else []
+        # In every other round, also look for single terms in what the families have absorbed.
+        target = residual + gain * self.absorbed * (self.rounds % 2 == 0)
+        pool = self.dictionary.propose(self.chosen, target, gain, self.rng) if choose else []
         contrasts = self.problem.contrasts.double()
         root = torch.cat([family.root(contrasts) for family in self.families.values()])
         posterior = Posterior(self._gram(pool, gain, residual + gain * location), root)
@@ -179,12 +183,16 @@ class Search:
         )
         weights = torch.cat([weights, chosen.T / len(picks)], 1)
         terms = self.dictionary.terms(self._products() + [term.units for term in union])
-        score = torch.cat(
+        wide = torch.zeros_like(weights)
+        wide[:, 1 : len(posterior.root)] = weights[:, 1 : len(posterior.root)]
+        both = torch.stack([weights, wide])
+        score, self.absorbed = torch.cat(
             [
-                (weights @ terms(versions(problem.inputs[:, rows])) * problem.basis[:, rows]).sum(0)
+                (both @ terms(versions(problem.inputs[:, rows])) * problem.basis[:, rows]).sum(1)
                 for _, chunks in problem.runs()
                 for rows in chunks
-            ]
+            ],
+            1,
         )
         self.score = score if problem.linear else self.score + (score - self.score).clamp(-2, 2)
 
@@ -199,19 +207,17 @@ class Search:
             contrasts[member, : len(terms)] = self.problem.contrasts[[t.contrast for t in terms]]
         return union, picks, self.term_scale * contrasts
 
-    def interactions(self) -> np.ndarray:
-        """Per input: the effective parameters of the pairs that it takes part in."""
-        total = np.zeros(self.dictionary.count + 1)
-        if "pairs" in self.families:
-            owners = self.dictionary.owner[self.dictionary.padded(self.families["pairs"].products)]
-            freedom = self.posterior.freedom[self._spans()["pairs"]].sum(1, keepdim=True)
-            np.add.at(total, owners, freedom.numpy())
-        return total[:-1]
+    def interaction_evidence(self) -> float:
+        """The effective parameters of the pairs, in units of what chance alone would give them."""
+        if "pairs" not in self.families:
+            return 0.0
+        freedom = self.posterior.freedom[self._spans()["pairs"]]
+        return float(freedom.sum()) / (2 * len(freedom)) ** 0.5
 
     def narrow(self, forbidden: list[int]) -> None:
         """Drop the `forbidden` inputs, and the pairs if the data has no use for them."""
-        if "pairs" in self.families and self.posterior.freedom[self._spans()["pairs"]].sum() < LEAST_PAIRS:
-            del self.families["pairs"]
+        if self.interaction_evidence() < LEAST_PAIRS:
+            self.families.pop("pairs", None)
         self.dictionary.forbid(forbidden)
 
         def allowed(units: tuple[int, ...]) -> bool:
@@ -249,7 +255,9 @@ class Search:
             high = high.maximum(values.where(live, -torch.inf).amax(1))
         limits = torch.stack([low - MARGIN * (high - low), high + MARGIN * (high - low)])
         free = torch.tensor([[-torch.inf], [torch.inf]])
-        straight = [len(t.units) == 1 and self.dictionary.kind[t.units[0]] == "slope" for t in union]
+        straight = [
+            len(t.units) == 1 and self.dictionary.kind[t.units[0]] == "slope" for t in union
+        ]
         limits = torch.where(torch.tensor(straight, dtype=torch.bool) | (low > high), free, limits)
         return Regression(
             self.dictionary.terms(products + [term.units for term in union]),

@@ -1,0 +1,3 @@
+from tedvae.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,93 @@
+"""Replicates, checks, model comparison and ArviZ."""
+
+import arviz
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from conftest import default, fit_study, quick, study
+from scipy.stats import norm
+from test_parts import DRAWS, outcome_study
+
+from tedvae import compare, likelihoods
+
+
+def test_replicates_are_in_the_users_terms_and_never_echo(fit, table):
+    replicates = fit.posterior_predictive(draws=40)
+    assert replicates.y.shape == (40, 1000) and replicates.y.columns.equals(table.index)
+    assert set(replicates["region"].to_numpy().ravel()) == {"north", "south", "west"}
+    for name in ("age", "t", "y"):
+        values = replicates[name].to_numpy()
+        assert (values != table[name].to_numpy()).mean() > 0.2
+        assert values.mean() == pytest.approx(table[name].mean(), abs=0.1 * table[name].std())
+        assert values.std() == pytest.approx(table[name].std(), rel=0.1)
+
+
+def test_an_intervention_reproduces_the_cate(fit, table):
+    rows = table.head(30).drop(columns=["t", "y"])
+    treated, control = (fit.posterior_predictive(rows, draws=800, treatment=arm) for arm in (1, 0))
+    assert (treated.t == 1).all(axis=None)
+    np.testing.assert_allclose(
+        treated.y.mean() - control.y.mean(), fit.cate(rows)["mean"], atol=0.1
+    )
+
+
+def test_the_prior_predictive_ignores_the_rows(fit, table):
+    drawn = fit.prior_predictive(draws=40).y
+    assert drawn.to_numpy().std() > 2 * table.y.std()
+    assert abs(np.corrcoef(drawn.mean(), table.y)[0, 1]) < 0.15
+
+
+def test_checks_take_a_users_statistic(fit, table):
+    result = fit.check({"largest": np.max}, draws=50)
+    assert result.table.loc[(1, "largest"), "observed"] == pytest.approx(
+        table.y[table.t == 1].max(), rel=1e-5
+    )
+    assert result.passed and result.plot().shape == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [likelihoods.NegativeBinomial(), likelihoods.StudentT(), likelihoods.Hurdle()],
+    ids=repr,
+)
+def test_the_wrong_likelihood_fails_its_check_and_ranks_last(right):
+    table = outcome_study(DRAWS[right], 3000, seed=1)[0]
+    fits = {
+        name: fit_study(default(likelihood=kind, members=4, steps=200), table[:2000])
+        for name, kind in {"normal": likelihoods.Normal(), "right": right}.items()
+    }
+    assert fits["right"].check().passed and not fits["normal"].check().passed
+    ranking = compare(fits, table[2000:])
+    assert ranking.index[0] == "right"
+    assert ranking.loc["normal", "difference"] < -2 * ranking.loc["normal", "difference_se"]
+
+
+def test_elpd_is_in_the_outcomes_units(fit):
+    new = study(1000, seed=1)
+    mean = (new.age - 50) / 5 + (new.region == "west") + new.t * (2 + new.score)
+    assert fit.elpd(new).pointwise.mean() == pytest.approx(
+        norm.logpdf(new.y, mean).mean(), abs=0.03
+    )
+
+
+def test_folds_are_scored_by_fits_that_never_saw_them():
+    table = study(200).assign(y=lambda d: d.y.mask(d.index < 5))
+    fit = fit_study(quick(), table)
+    folded, seen = fit.elpd(folds=3), fit.elpd(table)
+    assert folded.pointwise.index.equals(table.index[5:])
+    assert folded.total < seen.total and folded.pointwise.corr(seen.pointwise) > 0.8
+
+
+def test_arviz_gets_named_groups_that_it_can_plot(fit, table):
+    data = fit.to_arviz(draws=32)
+    for group in ("prior_predictive", "posterior_predictive", "log_likelihood"):
+        assert dict(data[group]["y"].sizes) == {"chain": 8, "draw": 4, "row": 1000}
+    assert data["prior"]["z_c"].dims == ("chain", "draw", "row", "z_c_factor")
+    np.testing.assert_allclose(data["observed_data"]["y"], table.y, atol=1e-5)
+    assert float(data["posterior"]["mean_cate"].mean()) == pytest.approx(
+        fit.cate()["mean"].mean(), abs=0.02
+    )
+    plot = getattr(arviz, "plot_ppc_dist", None) or arviz.plot_ppc
+    plot(data, var_names=["y"])
+    assert sum(len(ax.lines) + len(ax.collections) for ax in plt.gcf().axes) > 5
+    plt.close("all")
