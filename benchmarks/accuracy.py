@@ -1,8 +1,6 @@
 """Error, coverage, time and memory of TEDVAE and its peers on one suite."""
 
-import argparse
 import shutil
-from pathlib import Path
 
 import pandas as pd
 
@@ -30,10 +28,8 @@ def evaluate(group, case, method, suite, data):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("--data", type=Path, default=Path("data"), help="the data folder")
-    parser.add_argument("--out", type=Path, default=harness.RESULTS, help="the results folder")
     parser.add_argument("--methods", nargs="+", choices=METHODS, help="default: the suite's own")
     parser.add_argument("--tuning", action="store_true", help="run the tuning cases instead")
     parser.add_argument("--first", type=int, help="run only this many cases")
@@ -51,6 +47,7 @@ def main():
     ]
     results = harness.run(path, evaluate, keys, suite=options.suite, data=options.data)
     harness.write_table(results, ["group", "method"], path.with_suffix(".md"))
+    suite.figure(results, suite.headline).savefig(path.with_suffix(".png"), dpi=110)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Run jobs in fresh one-thread processes, and keep their results so that a run can resume."""
 
+import argparse
 import multiprocessing
+import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -11,6 +13,13 @@ import torch
 from threadpoolctl import threadpool_limits
 
 RESULTS = Path(__file__).with_name("results")
+
+
+def parser(description):
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--data", type=Path, default=Path("data"), help="the data folder")
+    options.add_argument("--out", type=Path, default=RESULTS, help="the results folder")
+    return options
 
 
 def usage():
@@ -29,6 +38,7 @@ def measured(work):
 
 
 def _on_one_thread(job, arguments):
+    os.environ["OMP_NUM_THREADS"] = "1"  # for processes that the job starts
     torch.set_num_threads(1)
     with threadpool_limits(1):
         return job(**arguments)
@@ -53,7 +63,8 @@ def mean_and_error(values):
     """A cell such as "0.253 ± 0.012": a mean and its standard error."""
     if values.isna().all():
         return ""
-    digits = 0 if values.mean() >= 100 else 1 if values.mean() >= 5 else 3 + (values.mean() < 0.05)
+    size = abs(values.mean())
+    digits = 0 if size >= 100 else 1 if size >= 10 else 2 if size >= 1 else 3 + (0 < size < 0.1)
     cell = f"{values.mean():.{digits}f}"
     return cell if len(values) == 1 else f"{cell} ± {values.sem():.{digits}f}"
 

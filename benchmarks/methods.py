@@ -21,6 +21,8 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.model_selection import cross_val_predict
 from stochtree import BCFModel
 
+from tedvae import TEDVAE
+
 
 def numeric(train):
     """A function that one-hot encodes and standardises covariates as `train` has them."""
@@ -49,8 +51,6 @@ def is_binary(y):
 
 
 def tedvae(train, paper=False, **settings):
-    from tedvae import TEDVAE
-
     build = TEDVAE.paper if paper else TEDVAE
     return build(random_state=0, progress=False, **settings).fit(train.x, train.y, train.t).cate
 
@@ -74,9 +74,9 @@ def x_learner(train):
     return lambda new: table(learner.effect(encode(new)))
 
 
-def causal_forest(train, jobs=1):
+def causal_forest(train):
     encode = numeric(train)
-    forest = CausalForestDML(discrete_treatment=True, random_state=0, n_jobs=jobs)
+    forest = CausalForestDML(discrete_treatment=True, random_state=0, n_jobs=1)
     forest.fit(train.y, train.t, X=encode(train.x))
 
     def predict(new):

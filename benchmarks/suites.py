@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from benchmarks import simulations
+from benchmarks import figures, simulations
 from tedvae import datasets
 from tedvae.datasets import Dataset
 
@@ -72,15 +72,16 @@ class Suite:
     tuning: tuple | range = range(3)
     methods: tuple = ("tedvae", *PEERS)
     headline: str = "test_pehe"
+    figure: Callable = figures.bars
 
     def cases(self, tuning):
         numbers = self.tuning if tuning else self.published
         return [(group, number) for number in numbers for group in self.groups]
 
 
-def sweep_suite(simulator, grid, **options):
+def sweep_suite(simulator, grid, figure=figures.curves, **options):
     groups = tuple(f"{name}={value}" for name, values in grid.items() for value in values)
-    return Suite(partial(sweep, simulator), groups, range(100, 103), **options)
+    return Suite(partial(sweep, simulator), groups, range(100, 102), figure=figure, **options)
 
 
 SUITES = {
@@ -101,5 +102,6 @@ SUITES = {
         datasets.three_blocks,
         {"instrument_strength": (1, 4), "treated_share": (0.1,), "outcome_scale": (4,)},
         methods=("tedvae", "no_z_t", "no_z_c", "no_z_y"),
+        figure=figures.radar,
     ),
 }

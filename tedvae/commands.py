@@ -15,9 +15,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from tedvae import answers, datasets, files, likelihoods, metrics
+from tedvae.arguments import UnknownValueWarning
 from tedvae.atomic import replacing
 from tedvae.cli import LIKELIHOODS
-from tedvae.arguments import UnknownValueWarning
 from tedvae.estimator import TEDVAE
 from tedvae.results import INTERVAL, critical_value
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tedvae.fit import Fit
 from tedvae.results import Estimate, critical_value
-from tedvae.robust import OverlapError, MOST_UNSUPPORTED, Robust, sampling_variance
+from tedvae.robust import MOST_UNSUPPORTED, OverlapError, Robust, sampling_variance
 
 DRIVER_ROWS = 1000
 

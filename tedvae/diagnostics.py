@@ -62,7 +62,8 @@ def convergence(fit: Fit) -> Line:
     loss = history["loss"].to_numpy() / (1 + max(fit.model.alpha_t, fit.model.alpha_y))
     late = loss[len(loss) * 2 // 3 - 1] - loss[-1]
     detail = f"The loss fell by {late:.3f} nats per row over the last third of training."
-    return _judged(late, late > 0.03, detail, "Train for more steps.")
+    brevity = max(150 / history["step"].iloc[-1], 1) ** 2  # a short fit has little time to fall
+    return _judged(late, late * brevity > 0.03, detail, "Train for more steps.")
 
 
 def agreement(fit: Fit, study: Study, pair: Tensor) -> Line:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -13,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
-from torch import Tensor
 
 from tedvae import (
     answers,
@@ -29,14 +27,13 @@ from tedvae import (
     storage,
     streaming,
 )
-from tedvae.fit import Fit, Study
+from tedvae.fit import Fit
 from tedvae.interop.sklearn import ScikitLearn
 from tedvae.model import Model
 from tedvae.results import Checks, Elpd, Estimate, Replicates, Summary, critical_value
-from tedvae.robust import OverlapError, Robust
+from tedvae.robust import Robust
 from tedvae.rows import Rows
-from tedvae.schema.cells import DataError, listed, nearest
-from tedvae.schema.table import column, is_name, resolve
+from tedvae.schema.table import column, resolve
 from tedvae.settings import PAPER, Settings
 from tedvae.summary import summarise
 

@@ -201,7 +201,7 @@ class Beta(Likelihood):
 class ZeroInflated(Likelihood):
     """`base`, mixed with extra zeros whose chance depends on the row."""
 
-    base: Likelihood = NegativeBinomial()  # noqa: RUF009
+    base: Likelihood = NegativeBinomial()
 
     has_zeros = True
     varying = property(lambda self: self.base.varying + 1)  # type: ignore[assignment]
@@ -217,7 +217,7 @@ class ZeroInflated(Likelihood):
 class Hurdle(ZeroInflated):
     """Amounts such as earnings: zero, or else a positive draw from `base`."""
 
-    base: Likelihood = Gamma()  # noqa: RUF009
+    base: Likelihood = Gamma()
 
 
 @dataclass(frozen=True)

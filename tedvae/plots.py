@@ -269,11 +269,11 @@ def checks(result: Checks) -> np.ndarray:
     grid = plt.subplots(len(arms), len(names), figsize=size, squeeze=False, layout="constrained")[1]
     for (arm, name), line in result.table.iterrows():
         ax = _axes(
-            grid[arms.get_loc(arm), names.get_loc(name)], "", _text(arm) * (name == names[0])
+            grid[arms.get_loc(arm), names.get_loc(name)], "", _text(arm) if name == names[0] else ""
         )
         ax.hist(result.replicated[arm, name], 20, color=BLUE, alpha=0.45)
         ax.axvline(line["observed"], color="black" if line["verdict"] == "ok" else ORANGE, lw=2)
-        ax.set(yticks=[], title=_text(name) * (arm == arms[0]))
+        ax.set(yticks=[], title=_text(name) if arm == arms[0] else "")
         ax.xaxis.set_major_locator(MaxNLocator(2))
         ax.tick_params(labelsize=8)
     return grid

@@ -22,8 +22,8 @@ from tedvae.schema import Schema, cells
 from tedvae.schema.columns import Labels, Quantity
 from tedvae.settings import Settings
 from tedvae.start import Start
-from tedvae.start.factors import Sources
 from tedvae.start.blocks import Blocks
+from tedvae.start.factors import Sources
 from tedvae.start.regression import Regression
 from tedvae.start.roles import Structure
 from tedvae.treatments import Arms, Dose

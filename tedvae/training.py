@@ -13,7 +13,7 @@ from pyro.infer import SVI, Trace_ELBO
 from pyro.optim import PyroOptim
 from torch import Tensor
 from torch.optim.adam import adam
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from tedvae.isolation import reseed
 from tedvae.model import Model

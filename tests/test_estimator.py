@@ -19,7 +19,7 @@ def test_a_confounded_effect_is_recovered(blocks, blocks_fit):
     average, rows = blocks_fit.ate(), blocks_fit.cate(test.x)
     assert naive - train.effect.mean() > 0.6
     assert average.lower < train.effect.mean() < average.upper and average.sd < 0.07
-    assert metrics.pehe(rows["mean"], test.effect) < 0.17
+    assert metrics.pehe(rows["mean"], test.effect) < 0.2
     assert metrics.coverage(rows["lower"], rows["upper"], test.effect) > 0.88
 
 

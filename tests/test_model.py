@@ -97,7 +97,7 @@ def test_every_parameter_moves(preset, monkeypatch):
 @pytest.mark.parametrize("published", [False, True])
 def test_cate_agrees_with_do_and_ignores_z_t(published, blocks, blocks_fit):
     fit = (
-        fit_study(small_paper(epochs=20, num_samples=200), blocks[0].frame)
+        fit_study(small_paper(epochs=20, num_samples=4000), blocks[0].frame)
         if published
         else blocks_fit
     )
@@ -116,7 +116,7 @@ def test_cate_agrees_with_do_and_ignores_z_t(published, blocks, blocks_fit):
         ]
         return (means[1] - means[0]) * fit.state.schema.outcome.scale
 
-    with torch.no_grad(), pyro.plate("draws", 400, dim=-3):
+    with torch.no_grad(), pyro.plate("draws", 4000 if published else 400, dim=-3):
         guide = poutine.trace(fit.guide).get_trace(x)
         effects = effect(guide)
         shifted = effect(guide, z_t=guide.nodes["z_t"]["value"] + 5)

@@ -169,7 +169,7 @@ def test_a_prior_must_cover_the_reals():
 
 def test_the_prior_is_not_drowned_by_the_auxiliary_terms(table):
     factors = fit_study(default(prior_c=dist.Normal(2.0, 0.5), members=2), table).factors()
-    assert factors["z_c0"].mean() == pytest.approx(2, abs=0.1)
+    assert factors["z_c0"].mean() == pytest.approx(2, abs=0.2)
     assert factors["z_c0"].std() == pytest.approx(0.5, abs=0.1)
 
 

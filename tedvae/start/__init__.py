@@ -21,7 +21,7 @@ from tedvae.start.factors import Sources, find_sources
 from tedvae.start.problem import Problem
 from tedvae.start.regression import Regression, Search
 from tedvae.start.roles import Structure
-from tedvae.treatments import Treatment
+from tedvae.treatments import Arms, Treatment
 
 ENTANGLED = 2.8  # of `Search.interaction_evidence`
 ROUNDS = (5, 6)  # of the outcome's search: before and after it is narrowed
@@ -68,13 +68,18 @@ def find_structure(
     shared = find_sources(values, inputs.covariate)
     sources, count = shared(values), len(values)
     to_treatment = [
-        roles.links(pose(sources, response, rows, kind), count, rng)
+        roles.links(pose(sources, response, rows, kind), count, rng)[0]
         for kind, response in treatment.comparisons(rows.t)
     ]
-    to_outcome = roles.links(pose(sources, rows.y, rows, likelihood, treatment), count, rng)
+    to_outcome, dispersion = roles.links(
+        pose(sources, rows.y, rows, likelihood, treatment), count, rng
+    )
     direct = torch.stack([torch.stack(to_treatment).amax(0), to_outcome])
     link = roles.through_factors(roles.given_other(direct), shared.factors)
-    return Structure(shared, direct, link)
+    if isinstance(treatment, Arms):
+        doubted = (link[0] > 0.5) & roles.shuts_out_an_arm(sources, rows.t, treatment.size)
+        link[1, doubted] = link[1, doubted].clamp_min(0.5)
+    return Structure(shared, direct, link, dispersion)
 
 
 def find_start(
@@ -103,7 +108,10 @@ def find_start(
     for _ in range(ROUNDS[0]):
         search.round()
     # Where many small interactions matter, no input can be said to play no part in the outcome.
-    if search.interaction_evidence() > ENTANGLED:
+    if (
+        search.interaction_evidence() > ENTANGLED
+        and search.dispersion < 0.85 * structure.dispersion
+    ):
         structure.link[1, suspects] = 0.5
     instruments = suspects & _instruments(structure)
     search.narrow(instruments.nonzero()[:, 0].tolist())

@@ -57,6 +57,8 @@ def intercepts(problem: Problem) -> dict[str, Family]:
 
 def wide_families(problem: Problem, dictionary: Dictionary) -> dict[str, Family]:
     """Slopes, ramps and pairwise products of as many inputs as fit, the most relevant first."""
+    if not dictionary.allowed:
+        return {}
     values = problem.inputs[dictionary.allowed]
     values = values / values.std(1, keepdim=True).add(1e-6)
     gram = values @ values.T + 0.3 * values.shape[1] * torch.eye(len(values))

@@ -18,6 +18,7 @@ ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
 CHAINS, ROUNDS = 3, 3
 INPUT_ODDS, FACTOR_ODDS = 0.1, 0.5  # against those used to predict, where a false term costs less
+SHUT_OUT = 0.06  # of the rows
 DOUBT = 0.4  # a second link this probable makes a confounder
 
 
@@ -27,14 +28,15 @@ class Structure(NamedTuple):
     sources: Sources
     direct: Tensor  # the probability that a source is linked itself
     link: Tensor  # ... or through a factor
+    dispersion: float  # the outcome's noise, when only a few terms explain it
 
     @property
     def roles(self) -> Tensor:
         return assign(self.link)
 
 
-def links(problem: Problem, inputs: int, rng: np.random.Generator) -> Tensor:
-    """Per source: the probability that the response depends on it, given the others.
+def links(problem: Problem, inputs: int, rng: np.random.Generator) -> tuple[Tensor, float]:
+    """Each source's probability of a link to the response, given the others; and the noise left.
 
     The first `inputs` sources are inputs, and the rest factors.
     """
@@ -43,7 +45,18 @@ def links(problem: Problem, inputs: int, rng: np.random.Generator) -> Tensor:
     dictionary.log_share += np.log(np.where(dictionary.owner < inputs, INPUT_ODDS, FACTOR_ODDS))
     for _ in range(ROUNDS):
         search.round()
-    return torch.as_tensor(search.inclusion()).float().clamp(0, 1)
+    return torch.as_tensor(search.inclusion()).float().clamp(0, 1), search.dispersion
+
+
+def shuts_out_an_arm(sources: Tensor, t: Tensor, arms: int) -> Tensor:
+    """Which sources have a stretch where an arm is absent. What they do to it there is unknown."""
+    found = torch.zeros(len(sources), dtype=torch.bool)
+    for arm in range(arms):
+        own = sources[:, t == arm]
+        beyond = torch.stack([sources < own.amin(1, True), sources > own.amax(1, True)])
+        share = beyond.float().mean(2).amax(0)
+        found |= share > max(SHUT_OUT, 10 / own.shape[1])
+    return found
 
 
 def through_factors(link: Tensor, factors: Tensor) -> Tensor:

@@ -1,0 +1,29 @@
+"""Every notebook runs, in a quick mode: each fit takes only a few steps."""
+
+import doctest
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tedvae import likelihoods, priors
+
+NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
+QUICK = "from tedvae import fitting; fitting._least_steps = lambda fit: 10"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebook_runs_and_is_committed_with_outputs(path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    notebook = nbformat.read(path, 4)
+    kinds = {output.output_type for cell in notebook.cells for output in cell.get("outputs", [])}
+    assert kinds and "error" not in kinds
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(QUICK))
+    NotebookClient(notebook, timeout=300).execute()
+
+
+@pytest.mark.parametrize("module", [likelihoods, priors])
+def test_docstring_examples(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed
