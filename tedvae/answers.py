@@ -1,4 +1,4 @@
-"""The headline of a fit: each arm's average effect, for the widest population that the data supports."""
+"""A fit's headline: each arm's average effect, for the widest population that the data supports."""
 
 from typing import Any, NamedTuple
 

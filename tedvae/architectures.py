@@ -130,10 +130,12 @@ def _structured(
     end = sum(used[1 : 1 + int(start.outcome_home)])
     shown = [*range(counts[1]), *range(used[1], used[1] + counts[2])]
     route = Route(outcome, slice(end - outcome.size, end), shown)
-    others = None  # the scores give the location; a network gives any other varying output
+    # A network of the factors gives any other varying output. If it read the scores as well, it
+    # would bend them to its own use, and the effect with them.
+    others = None
     if scales := [0.5] * (likelihood.varying - 1):
-        others = SharedPlusArms(layout, sum(used[1:]), settings.hidden_dim, treatment.size, scales)
-    parts["y_head"] = Head(likelihood, frames[1:], others, [route], treatment, layout)
+        others = SharedPlusArms(layout, len(shown), settings.hidden_dim, treatment.size, scales)
+    parts["y_head"] = Head(likelihood, frames[1:], others, [route], treatment, layout, shown)
     return parts
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,7 @@ def simulate(
             observed = None if "x" in sites else known  # observing x only saves drawing it
             if t is not None:
                 program = _under(program, t.to(device), observed, rows)
-            trace = poutine.trace(program).get_trace(observed, rows=rows)
+            trace: Any = poutine.trace(program).get_trace(observed, rows=rows)
             for site in sites:
                 parts[site].append(trace.nodes[site]["value"].cpu())
     return {site: torch.cat(values)[:draws] for site, values in parts.items()}
@@ -72,7 +73,8 @@ def simulate(
 
 def _under(program: Callable, t: Tensor, x: Tensor | None, rows: int) -> Callable:
     if t.isnan().any():
-        t = t.where(~t.isnan(), poutine.trace(program).get_trace(x, rows=rows).nodes["t"]["value"])
+        trace: Any = poutine.trace(program).get_trace(x, rows=rows)
+        t = t.where(~t.isnan(), trace.nodes["t"]["value"])
     return poutine.do(program, {"t": t})
 
 

@@ -31,7 +31,7 @@ def log_likelihood(fit: Fit, rows: Rows) -> Tensor:
     outcome, likelihood = fit.schema.outcome, fit.schema.outcome.likelihood
     if likelihood.discrete:
         return fit.posterior.log_density(rows)
-    offsets = [0.0]
+    offsets = np.zeros(1)
     if outcome.whole and likelihood.units == "standardised" and outcome.scale < 20:
         offsets = (np.arange(BIN_POINTS) - BIN_POINTS // 2) / BIN_POINTS / outcome.scale
     scores = [
@@ -61,7 +61,7 @@ def _fold(fit: Fit, out: Tensor) -> np.ndarray:
 
 
 def cross_validated(fit: Fit, folds: int, n_jobs: int | None) -> Elpd:
-    """Refit without each fold. Folds depend on the rows alone, so all fits of a table share them."""
+    """Refit without each fold. Folds depend on the rows alone, so fits of a table share them."""
     study = fit.study
     units = torch.arange(len(study.index)) if study.clusters is None else study.clusters
     if not 2 <= folds <= units.max() + 1:
@@ -122,7 +122,8 @@ def covariate_density(fit: Fit, x: Tensor) -> np.ndarray:
 
 def residuals_on(inputs: Tensor, targets: Tensor) -> Tensor:
     """Leave-one-out residuals of ridge regressions of `targets`, (targets, rows), on the inputs."""
-    first, second = torch.triu_indices(*2 * [len(inputs) if len(inputs) <= 30 else 0], 1)
+    paired = len(inputs) if len(inputs) <= 30 else 0
+    first, second = torch.triu_indices(paired, paired, 1)
     curved = versions(inputs)[len(inputs) :] / 2
     design = torch.cat(
         [inputs, torch.cat([curved, inputs[first] * inputs[second] / 3])[:MOST_FEATURES]]

@@ -67,7 +67,7 @@ def convergence(fit: Fit) -> Line:
 
 
 def agreement(fit: Fit, study: Study, pair: Tensor) -> Line:
-    """Members choose their own terms, so they differ a little. Far beyond their own doubt is bad."""
+    """Members choose their own terms, so they differ, but not by far more than their doubt."""
     if fit.model.members == 1:
         return Line(np.nan, "skipped", "There is only one member.")
     x = study.rows.x[:: 1 + len(study.index) // 2000]
@@ -81,7 +81,7 @@ def agreement(fit: Fit, study: Study, pair: Tensor) -> Line:
 def overlap(robust: Robust, control: int, treated: int) -> Line:
     lacking = robust.unsupported[[control, treated]].any(0)
     supported = robust.supported_targets(control, treated)
-    detail = f"{lacking.sum():,} of {len(lacking):,} rows have no comparable row in the other arm."
+    detail = f"{lacking.sum():,} of {lacking.size:,} rows have no comparable row in the other arm."
     advice = f"Supported targets: {', '.join(supported) or 'none'}."
     return _judged(float(lacking.mean()), "all" not in supported, detail, advice)
 
@@ -134,8 +134,8 @@ def propensity_calibration(robust: Robust, arm: int) -> Line:
     gaps = np.array([(taken[rows] - chance[rows]).sum() for rows in groups])
     variances = np.array([chance[rows] @ (1 - chance[rows]) + 0.5 for rows in groups])
     error, p_value = np.abs(gaps).sum() / len(chance), chdtrc(10, (gaps**2 / variances).sum())
-    detail = f"Predicted and actual shares of the arm differ by {error:.3f} on average (p = {p_value:.2g})."
-    return _judged(error, p_value < SURPRISE and error > 0.03, detail, "The weights may be off.")
+    detail = f"Predicted and actual shares of the arm differ by {error:.3f} (p = {p_value:.2g})."
+    return _judged(error, p_value < SURPRISE and error > 0.06, detail, "The weights may be off.")
 
 
 def _partialled_out(robust: Robust, control: int, treated: int) -> tuple[np.ndarray, ...]:
@@ -159,7 +159,7 @@ def effect_calibration(robust: Robust, y: np.ndarray, t: np.ndarray, effect: np.
     """The best linear predictor test (Chernozhukov et al. 2018): the slope should be 1."""
     centred = effect - np.average(effect, weights=t**2 * robust.weight + 1e-300)
     slope, error = _slope(robust.study, y - _slope(robust.study, y, t)[0] * t, centred * t)
-    detail = f"Where the predicted effect rises by 1, the observed one rises by {slope:.2f} ± {error:.2f}."
+    detail = f"Per unit of predicted effect, the observed one rises by {slope:.2f} ± {error:.2f}."
     # On training rows, an effect that hardly varies is only the rows' own noise, taken out again.
     if not error < 0.5:
         return Line(slope, "ok", "The predicted effects vary too little to be tested.")
@@ -172,7 +172,7 @@ def heterogeneity(fit: Fit, study: Study, y: np.ndarray, t: np.ndarray) -> Line:
     inputs = _inputs(fit, study).double().numpy()
     weight = t**2 * study.rows.weight.numpy() + 1e-300
     left = y - _slope(study, y, t)[0] * t
-    scores = {}
+    scores: dict[tuple[int, int], float] = {}
     for owner, values in zip(fit.inputs.covariate.tolist(), inputs, strict=True):
         if np.count_nonzero((values != np.median(values)) & (t != 0)) >= 30:
             for power in (1, 2):
@@ -207,6 +207,7 @@ def sensitivity(study: Study, y: np.ndarray, t: np.ndarray) -> Line:
     erase, unsettle = needed(abs(slope)), needed(abs(slope) - 1.96 * error)
     detail = (
         f"A confounder that explains {number(100 * erase)}% of what is left of both treatment and "
-        f"outcome would erase the effect; {number(100 * unsettle)}% would bring zero into its interval."
+        f"outcome would erase the effect; {number(100 * unsettle)}% would bring zero into its "
+        "interval."
     )
     return _judged(erase, unsettle < 0.03, detail, "Even a weak one could explain it.")

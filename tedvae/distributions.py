@@ -23,14 +23,14 @@ class Derived(dist.TorchDistribution):
     def __init__(self, batch_shape: Sequence[int], event_shape: Sequence[int] = SCALAR):
         super().__init__(torch.Size(batch_shape), torch.Size(event_shape), validate_args=False)
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Distribution:
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         return self if batch_shape == self.batch_shape else super().expand(batch_shape)
 
 
 class Codes(dist.Categorical):
     """A categorical whose codes are floats, like every other column."""
 
-    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+    def sample(self, sample_shape: Any = SCALAR) -> Tensor:
         return super().sample(sample_shape).to(self.logits.dtype)
 
 
@@ -40,10 +40,11 @@ class WithZeros(Derived):
     def __init__(self, base: Distribution, zero_logit: Tensor):
         super().__init__(torch.broadcast_shapes(base.batch_shape, zero_logit.shape))
         self.base, self.zero_logit = base, zero_logit
+        self.counts = getattr(base.support, "is_discrete", False)
 
     @property
     def support(self) -> constraints.Constraint:
-        return self.base.support if self.base.support.is_discrete else constraints.nonnegative
+        return constraints.nonnegative_integer if self.counts else constraints.nonnegative
 
     @property
     def mean(self) -> Tensor:
@@ -54,12 +55,12 @@ class WithZeros(Derived):
         zero = self.zero_logit.sigmoid()
         return (1 - zero) * (self.base.variance + zero * self.base.mean.square())
 
-    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+    def sample(self, sample_shape: Any = SCALAR) -> Tensor:
         draw = self.base.expand(self.batch_shape).sample(sample_shape)
         return draw * (torch.rand_like(draw) >= self.zero_logit.sigmoid())
 
     def log_prob(self, value: Tensor) -> Tensor:
-        counts, is_zero = self.base.support.is_discrete, value == 0
+        counts, is_zero = self.counts, value == 0
         drawn = logsigmoid(-self.zero_logit) + self.base.log_prob(value + is_zero * (not counts))
         zero = logsigmoid(self.zero_logit)
         return torch.where(is_zero, torch.logaddexp(zero, drawn) if counts else zero, drawn)
@@ -84,7 +85,7 @@ class OrderedLevels(Derived):
     def variance(self) -> Tensor:
         return (self.codes.probs * (self.levels - self.mean[..., None]).square()).sum(-1)
 
-    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+    def sample(self, sample_shape: Any = SCALAR) -> Tensor:
         return self.levels[self.codes.sample(sample_shape)]
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -101,7 +102,7 @@ class Columns(Derived):
         super().__init__(parts[0].batch_shape[:-1], typical.shape)
         self.parts, self.columns, self.typical = parts, columns, typical
 
-    def sample(self, sample_shape: torch.Size = SCALAR) -> Tensor:
+    def sample(self, sample_shape: Any = SCALAR) -> Tensor:
         draws = torch.cat([part.sample(sample_shape) for part in self.parts], -1)
         return draws[..., torch.cat(self.columns).argsort()]
 

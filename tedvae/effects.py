@@ -40,7 +40,7 @@ def intervals(
 
 
 def outcome_range(fit: Fit) -> tuple[float, float]:
-    """The least and the greatest expected outcome that the likelihood allows, in the user's units."""
+    """The least and greatest expected outcome that the likelihood allows, in the user's units."""
     outcome = fit.schema.outcome
     support = outcome.likelihood.support
     low, high = (0, 1) if outcome.levels == 2 else (-np.inf, np.inf)

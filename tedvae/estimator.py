@@ -164,7 +164,7 @@ class TEDVAE(Settings, ScikitLearn):
         fit = self.state
         if doses is None:
             ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99])
-            doses = fit.schema.treatment.to_user(np.linspace(*ends, 25))
+            doses = fit.schema.treatment.to_user(np.linspace(ends[0], ends[1], 25))
         t, labels = fit.schema.doses(doses), pd.Index(np.atleast_1d(doses), name="dose")
         x, index, _ = arguments.covariates(self.state, data)
         if by_row:
@@ -203,7 +203,7 @@ class TEDVAE(Settings, ScikitLearn):
     def diagnose(
         self, data: Any = None, *, treated: Any = None, control: Any = None, **observed: Any
     ) -> pd.DataFrame:
-        """A value, a verdict and a sentence for each diagnostic; for each arm, if there are several."""
+        """A value, a verdict and a sentence for each diagnostic; by arm, if there are several."""
         fit, study = self.state, arguments.study(self.state, data, **observed)
         if not fit.schema.has_arms:
             pair = torch.tensor(np.nanquantile(fit.study.rows.t, [0.1, 0.9])).float()
@@ -218,13 +218,13 @@ class TEDVAE(Settings, ScikitLearn):
         return diagnostics.diagnose(fit, study, pair)
 
     def score(self, data: Any, outcome: Any = None, treatment: Any = None) -> float:
-        """How well the effects explain held-out rows; higher is better, and 0 is a constant effect."""
+        """How well the effects explain held-out rows. Higher is better; a constant effect has 0."""
         return comparison.effect_score(
             self.state, arguments.study(self.state, data, outcome=outcome, treatment=treatment).rows
         )
 
     def placebo(self, **question: Any) -> Any:
-        """`ate(**question)` after refitting with the treatment shuffled. It should be about zero."""
+        """`ate(**question)` after a refit with the treatment shuffled. It should be near zero."""
         fit, rows = self.state, self.state.study.rows
         order = torch.randperm(len(rows.t), generator=torch.Generator().manual_seed(fit.seed))
         study = replace(fit.study, rows=rows._replace(t=rows.t[order]), total=len(order))
@@ -235,7 +235,7 @@ class TEDVAE(Settings, ScikitLearn):
     def prior_predictive(
         self, data: Any = None, *, draws: int = 200, treatment: Any = None, seed: int | None = None
     ) -> Replicates:
-        """x, t and y from the prior, for as many rows as `data` has. `treatment` intervenes on t."""
+        """x, t and y from the prior, for as many rows as `data` has. `treatment` intervenes."""
         return self._replicate(data, draws, treatment, seed, posterior=False)
 
     def posterior_predictive(
@@ -251,7 +251,7 @@ class TEDVAE(Settings, ScikitLearn):
     def check(
         self, statistics: Any = None, data: Any = None, *, draws: int = 400, **observed: Any
     ) -> Checks:
-        """Posterior predictive checks of the outcome, by arm. `statistics` are names or functions."""
+        """Posterior predictive checks of the outcome by arm. `statistics`: names or functions."""
         return checks.check(
             self.state, arguments.study(self.state, data, **observed), statistics, draws
         )
@@ -259,7 +259,7 @@ class TEDVAE(Settings, ScikitLearn):
     def elpd(
         self, data: Any = None, *, folds: int = 5, n_jobs: int | None = None, **observed: Any
     ) -> Elpd:
-        """Expected log predictive density of the outcome: on held-out `data`, or else by K folds."""
+        """Expected log predictive density of the outcome, on held-out `data` or by K folds."""
         if data is None:
             return comparison.cross_validated(self.state, folds, n_jobs)
         return Elpd(
@@ -268,7 +268,7 @@ class TEDVAE(Settings, ScikitLearn):
         )
 
     def covariate_log_density(self, data: Any) -> pd.Series:
-        """log p(x) of each row. On held-out rows, it tells which prior describes the factors best."""
+        """log p(x) of each row. On held-out rows, it ranks priors on the factors."""
         x, index, _ = arguments.covariates(self.state, data)
         return pd.Series(comparison.covariate_density(self.state, x), index, name="log_density")
 
@@ -283,7 +283,7 @@ class TEDVAE(Settings, ScikitLearn):
     def recommend(
         self, data: Any = None, *, cost: Cost = 0.0, minimise: bool = False
     ) -> pd.DataFrame:
-        """Each row's best arm after `cost`, its gain over the control, and the chance that it is best."""
+        """Each row's best arm after `cost`, its gain over the control, and how sure that is."""
         costs, (x, index, _) = (
             decisions.arm_costs(self.state, cost),
             arguments.covariates(self.state, data),
@@ -301,7 +301,7 @@ class TEDVAE(Settings, ScikitLearn):
         level: float = 0.95,
         **observed: Any,
     ) -> Estimate:
-        """The mean outcome of held-out rows under `policy`, after costs; with `baseline`, less that arm's.
+        """The mean outcome of held-out rows under `policy`, after costs, less `baseline`'s.
 
         `policy` is one arm, or one per row. By default it is what `recommend` gives.
         """
@@ -388,7 +388,7 @@ class TEDVAE(Settings, ScikitLearn):
     # Saving
 
     def save(self, path: str | Path) -> None:
-        """Write the fit, with its training rows, to one file. A failed write leaves the old file."""
+        """Write the fit, with its training rows, to one file: whole, or not at all."""
         storage.save(self.state, Path(path))
 
     @classmethod

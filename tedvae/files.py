@@ -64,7 +64,8 @@ class Source:
             ) from error
         except (pd.errors.ParserError, pd.errors.EmptyDataError, pd.errors.ParserWarning) as error:
             raise DataError(
-                f"{self.path} is not a table with the same cells on each line ({str(error).strip()}). "
+                f"{self.path} is not a table with the same cells on each line "
+                f"({str(error).strip()}). "
                 "Pass --sep for another separator, or --skip-rows for a title above the header."
             ) from error
 
@@ -127,13 +128,17 @@ class Source:
                 hint = f"Its cells seem to be separated by {inside[0]!r}: pass --sep {inside[0]!r}"
                 hint += ", and --decimal ',' if it has decimal commas." if inside[0] == ";" else "."
             elif sum(not other.startswith("Unnamed: ") for other in names) <= 2:
-                hint = f"Its first row is {names[0]!r}. If that is a title, pass --skip-rows with the number of lines above the header."
+                hint = (
+                    f"Its first row is {names[0]!r}. If that is a title, pass --skip-rows with "
+                    "the number of lines above the header."
+                )
             else:
                 hint = nearest(name, names)
             raise DataError(f"{self.path} has no column {name!r}. {hint}")
         if repeated := {name for name in names if names.count(name) > 1}:
             raise DataError(
-                f"Several columns of {self.path} are called {listed(sorted(repeated))}. Rename them."
+                f"Several columns of {self.path} are called {listed(sorted(repeated))}. "
+                "Rename them."
             )
         return names
 

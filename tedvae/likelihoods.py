@@ -13,6 +13,7 @@ To write one, subclass `Likelihood`:
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyro.distributions as dist
@@ -35,7 +36,7 @@ class Likelihood:
     constant = 0
     has_zeros = False  # true if zero has a probability of its own, beside a density
 
-    def __call__(self, *args: Tensor, **kwargs: Tensor) -> Distribution:
+    def __call__(self, *args: Any, **kwargs: Any) -> Distribution:
         raise NotImplementedError(f"{type(self).__name__} must define __call__.")
 
     def __repr__(self) -> str:
@@ -51,7 +52,7 @@ class Likelihood:
         return self(location, *[torch.zeros_like(location)] * others)
 
     @property
-    def support(self) -> constraints.Constraint:
+    def support(self) -> Any:
         return self.at(torch.zeros(())).support
 
     @property
@@ -222,7 +223,7 @@ class Hurdle(ZeroInflated):
 
 @dataclass(frozen=True)
 class Ordinal(Likelihood):
-    """Ordered levels, by cumulative logits. `levels` holds their values; by default, the column's."""
+    """Ordered levels, by cumulative logits. `levels` are their values: by default the column's."""
 
     levels: tuple[float, ...] = ()
 

@@ -1,6 +1,7 @@
 """The TEDVAE model and guide (Zhang, Liu and Li 2021)."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import pyro
 import torch
@@ -105,6 +106,6 @@ def observe(
         return pyro.sample(name, q)
     seen = ~value.isnan()
     value = value.where(seen, head.typical)
-    with poutine.mask(mask=seen):
+    with poutine.mask(mask=cast(torch.BoolTensor, seen)):
         pyro.factor(f"aux_{name}", alpha * q.log_prob(value))
         return pyro.sample(name, q if head is auxiliary else head(*causes), obs=value)

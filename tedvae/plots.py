@@ -90,8 +90,8 @@ def overlap(
         name = f"{_text(fit.state.schema.treatment.name)} = {_text(label)} ({len(values):,} rows)"
         ax.hist(
             values,
-            40,
-            (0, 1),
+            bins=40,
+            range=(0, 1),
             weights=np.full(len(values), 1 / len(values)),
             color=colour,
             alpha=0.55,
@@ -293,7 +293,7 @@ def predictive(fit: TEDVAE, ax: Axes | None = None) -> Axes:
         else np.linspace(low, high, 41)
     )
     ax = _axes(ax, _text(outcome.name), "rows")
-    ax.hist(y, edges, color=GREY, alpha=0.4, label="observed")
+    ax.hist(y, edges.tolist(), color=GREY, alpha=0.4, label="observed")
     for number, line in enumerate(replicated):
         ax.stairs(
             np.histogram(line, edges)[0],

@@ -59,7 +59,7 @@ class Posterior:
         )
 
     def _spread_instruments(self) -> Tensor:
-        """A few values of z_t, (values, 1, 1, 1, dim), with exactly a factor's mean and covariance."""
+        """A few values of z_t, (values, 1, 1, 1, dim), with a factor's exact mean and variance."""
         encoder = self.model.encoder_t
         count = max(encoder.dim, 4)
         half = count**0.5 * torch.linalg.qr(torch.randn(count, count)).Q[: encoder.dim]

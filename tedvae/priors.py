@@ -22,7 +22,7 @@ from torch.distributions import Distribution
 
 
 class Prior:
-    """Define `__call__`, and `parameters` if it learns any. Or define `build` to return a module."""
+    """Define `__call__`, and `parameters` if it learns any; or `build`, to return a module."""
 
     def parameters(self, dim: int) -> dict[str, Tensor]:
         """Starting values of what is learned. They reach `__call__` by name."""
@@ -127,14 +127,15 @@ class _Flow(nn.Module):
         self.steps = nn.ModuleList(steps)
         with torch.no_grad():
             for parameter in self.parameters():
-                parameter *= 0.1  # start near the identity
+                parameter.mul_(0.1)  # start near the identity
 
     def forward(self) -> Distribution:
         # Inverted, because training needs densities and those then take one pass.
-        for step in self.steps:
+        steps: list[Any] = list(self.steps)
+        for step in steps:
             step.clear_cache()
         base = dist.Normal(self.zeros, self.zeros + 1).to_event(1)
-        return dist.TransformedDistribution(base, [step.inv for step in reversed(self.steps)])
+        return dist.TransformedDistribution(base, [step.inv for step in reversed(steps)])
 
 
 @dataclass(frozen=True)

@@ -141,4 +141,5 @@ class Elpd:
         return self.total
 
     def __repr__(self) -> str:
-        return f"elpd {self.total:,.1f} ± {self.se:,.1f} over {len(self.pointwise):,} rows ({self.method})"
+        rows = len(self.pointwise)
+        return f"elpd {self.total:,.1f} ± {self.se:,.1f} over {rows:,} rows ({self.method})"

@@ -6,11 +6,11 @@ says how far they would move without it. That gives out-of-fold predictions with
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from tedvae.fit import Fit, Study
 
@@ -24,7 +24,7 @@ class OverlapError(ValueError):
     """The data holds too few comparable rows for the population that was asked about."""
 
 
-def _arm_chances(distribution: Distribution) -> Tensor:
+def _arm_chances(distribution: Any) -> Tensor:
     chances = distribution.probs
     return (
         chances
@@ -125,7 +125,7 @@ class Robust:
         return self.fit.schema.outcome.to_user(self.outcomes + self.residuals / chance)
 
     def population(self, target: str, control: int, treated: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's weight in the `target` population, and its expectation given the covariates."""
+        """Each row's weight in the `target` population, and its expectation given x."""
         chance, assigned = self.propensity, self.assigned
         if target == "all":
             return self.weight, self.weight

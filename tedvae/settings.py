@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal
+from typing import Any, Literal
 
 from torch import nn
 from torch.distributions import Distribution
@@ -11,7 +11,7 @@ from torch.distributions import Distribution
 from tedvae.likelihoods import Likelihood
 from tedvae.priors import Prior
 
-PAPER = {
+PAPER: dict[str, Any] = {
     "architecture": "paper",
     **{"dim_t": 10, "dim_c": 20, "dim_y": 10, "hidden_dim": 500, "members": 1},
     **{"alpha_t": 100.0, "alpha_y": 100.0, "num_samples": 10},

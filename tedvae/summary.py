@@ -30,9 +30,8 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
     if fit.study.clusters is not None:
         lines["Rows"] += f" in {len(fit.study.clusters.unique()):,} clusters"
     if fit.row_weight != 1:
-        lines["Rows"] += (
-            f", worth {fit.row_weight * float(rows.weight.mean()) * fit.study.total:,.0f} independent ones"
-        )
+        worth = fit.row_weight * float(rows.weight.mean()) * fit.study.total
+        lines["Rows"] += f", worth {worth:,.0f} independent ones"
     missing = {"outcomes": rows.y, "treatments": rows.t, "covariate cells": rows.x}
     counts = [f"{int(v.isnan().sum()):,} {name}" for name, v in missing.items() if v.isnan().any()]
     lines["Missing"] = ", ".join(counts) or "nothing"

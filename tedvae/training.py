@@ -32,7 +32,8 @@ class DivergenceError(RuntimeError):
 class Shards(Protocol):
     """Training rows, in random parts that each fit in memory."""
 
-    sizes: Sequence[int]
+    @property
+    def sizes(self) -> Sequence[int]: ...
 
     def load(self, number: int) -> Rows: ...
 
@@ -86,8 +87,16 @@ class Adam(PyroOptim):
             torch.nn.utils.clip_grad_value_(self.parameters, 10.0)
         with torch.no_grad():
             adam(
-                *(self.parameters, gradients, self.moments[0], self.moments[1], [], self.counts),
-                **{"fused": True, "amsgrad": False, "maximize": False, "eps": 1e-8},
+                self.parameters,
+                gradients,
+                self.moments[0],
+                self.moments[1],
+                [],
+                self.counts,
+                fused=True,
+                amsgrad=False,
+                maximize=False,
+                eps=1e-8,
                 lr=self.rate,
                 beta1=0.9,
                 beta2=0.999 if self.paper else 0.99,
@@ -107,7 +116,7 @@ class Progress:
 
 
 def batches(shards: Shards, row_weight: float, size: int, seed: int, skip: int) -> Iterator[Rows]:
-    """Shuffled batches without end, weighted to stand for all rows. The first `skip` are left out."""
+    """Shuffled batches without end, weighted to stand for all rows, after the first `skip`."""
     rng, total = np.random.default_rng(seed), sum(shards.sizes)
     while True:
         for number in rng.permutation(len(shards.sizes)):
@@ -143,7 +152,7 @@ def train(
     after_step: Callable[[Progress], None],
 ) -> None:
     """Train `model` in place, from `progress` onwards. Each step has a seed of its own."""
-    parameters = list(model.parameters())
+    parameters: list[Tensor] = list(model.parameters())
     device, total = parameters[0].device, sum(shards.sizes)
     optimiser = Adam(parameters, schedule.paper)
     if progress.moments:

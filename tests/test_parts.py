@@ -1,4 +1,4 @@
-"""Priors, likelihoods and encoders: one contract for all, and a known effect for each likelihood."""
+"""Priors, likelihoods and encoders: one contract for all, and a known effect per likelihood."""
 
 import numpy as np
 import pandas as pd

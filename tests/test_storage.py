@@ -30,7 +30,7 @@ INDEXES = [
 def test_a_saved_fit_predicts_the_same_in_a_new_process(fit, table, tmp_path):
     fit.save(tmp_path / "fit")
     table.to_parquet(tmp_path / "rows")
-    script = "import pandas, tedvae; tedvae.TEDVAE.load('fit').cate(pandas.read_parquet('rows')).to_parquet('out')"
+    script = "import tedvae; tedvae.TEDVAE.load('fit').cate('rows').to_parquet('out')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_frame_equal(pd.read_parquet(tmp_path / "out"), fit.cate(table), atol=1e-5)
 

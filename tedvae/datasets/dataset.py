@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Dataset:
 
     @classmethod
     def from_arrays(
-        cls, x: pd.DataFrame, t: np.ndarray, y: np.ndarray, effect: np.ndarray, **truth: pd.Series
+        cls, x: pd.DataFrame, t: ArrayLike, y: ArrayLike, effect: ArrayLike, **truth: Any
     ) -> Dataset:
         """Put the arrays on the index of `x`."""
         columns = {"t": t, "y": y, "effect": effect}

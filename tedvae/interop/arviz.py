@@ -25,8 +25,8 @@ def to_arviz(fit: Fit, draws: int) -> Any:
         return values.unflatten(0, (each, chains)).transpose(0, 1).double().numpy()
 
     def groups(x: torch.Tensor | None, t: torch.Tensor | None) -> tuple[dict, dict]:
-        values = checks.simulate(fit, x, len(rows.x), each * chains, sites, t)
-        values = {site: by_chain(value) for site, value in values.items()}
+        drawn = checks.simulate(fit, x, len(rows.x), each * chains, sites, t)
+        values = {site: by_chain(value) for site, value in drawn.items()}
         latent = {site: values[site] for site in sites[:3] if values[site].size}
         return latent, {
             t_name: schema.treatment.to_user(values["t"]),
@@ -48,7 +48,7 @@ def to_arviz(fit: Fit, draws: int) -> Any:
         dims |= {"cate": ["row", "arm"], "mean_cate": ["arm"]}
         coords["arm"] = schema.arms[1:]
     observed = {t_name: (schema.treatment, rows.t), y_name: (schema.outcome, rows.y)}
-    data = {
+    data: dict[str, Any] = {
         "posterior": posterior,
         "prior": prior,
         "prior_predictive": prior_predictive,

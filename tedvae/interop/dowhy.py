@@ -24,7 +24,8 @@ class TEDVAEEstimator(CausalEstimator):
         **kwargs: Any,
     ):
         super().__init__(identified_estimand, **kwargs)
-        self.settings, self.control = {"progress": False} | (settings or {}), control
+        self.settings: dict[str, Any] = {"progress": False} | (settings or {})
+        self.control = control
 
     def fit(
         self, data: pd.DataFrame, effect_modifier_names: list[str] | None = None, **kwargs: Any

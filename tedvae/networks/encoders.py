@@ -20,7 +20,7 @@ class Frame(nn.Module):
     """
 
     def __init__(self, dim: int, used: int):
-        """The last `dim - used` dimensions are idle: they follow the prior, and no head reads them."""
+        """The last `dim - used` dimensions are idle: they follow the prior, unread by any head."""
         super().__init__()
         self.used = used
         self.shift = nn.Parameter(torch.zeros(dim, 1))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import zip_longest
 from operator import add, mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -82,10 +82,15 @@ class Head(nn.Module):
         routes: Sequence[Route] = (),
         treatment: Treatment | None = None,
         layout: Layout | None = None,
+        reads: list[int] | slice = slice(None),
     ):
-        """With a `layout`, constant raw outputs such as the noise may differ by treatment."""
+        """With a `layout`, constant raw outputs such as the noise may differ by treatment.
+
+        `reads` picks the dimensions that `network` sees.
+        """
         super().__init__()
         self.likelihood, self.treatment, self.network = likelihood, treatment, network
+        self.reads = reads
         self.frames = list(frames)  # the encoders own them
         self.routes, self.scores = routes, nn.ModuleList(route.scores for route in routes)
         self.arms = treatment.size if treatment else 1
@@ -107,11 +112,11 @@ class Head(nn.Module):
     def raw(self, w: Tensor, first: Tensor, second: Tensor, t: Tensor | None) -> list[Tensor]:
         """The likelihood's arguments before the offsets, each (..., rows)."""
         z = join(self.frames[0].undo(first), self.frames[1].undo(second))
-        outputs = []  # each is (..., basis, rows)
+        outputs: list[Any] = []  # each is (..., basis, rows)
         for scores, residual, factors in self.routes:
             outputs.append(scores.restore(w, z[..., residual, :], z[..., factors, :]))
         if self.network is not None:
-            more = self.network(w, z).split(self.arms, -2)
+            more = self.network(w, z[..., self.reads, :]).split(self.arms, -2)
             padded = [*[0] * (self.likelihood.varying - len(more)), *more]
             outputs = [a + b for a, b in zip_longest(outputs, padded, fillvalue=0)]
         if self.by_arm is not None:
@@ -122,9 +127,9 @@ class Head(nn.Module):
         return [reduce(add, map(mul, output.unbind(-2), basis)) for output in outputs]
 
     def distribution(self, raw: list[Tensor]) -> Distribution:
-        offsets = [*self.offsets, *([] if self.constants is None else self.constants)]
+        offsets: list[Any] = [*self.offsets, *([] if self.constants is None else self.constants)]
         raw = [self.gain * raw[0], *raw[1:]]
-        return self.likelihood(*(a + b for a, b in zip_longest(raw, offsets, fillvalue=0)))
+        return self.likelihood(*map(add, raw, offsets), *offsets[len(raw) :])
 
 
 class SharedPlusArms(nn.Module):

@@ -1,9 +1,11 @@
 """Scores: what the terms of a regression add, beyond the part that the factors carry."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from tedvae.features import BENDS, Terms, bends
+from tedvae.features import BENDS, bends
 from tedvae.networks.weights import Layout, Part
 from tedvae.start.regression import Regression
 
@@ -11,14 +13,14 @@ from tedvae.start.regression import Regression
 class Buffers(nn.Module):
     """Moves a named tuple of tensors between devices with the module that holds it."""
 
-    def __init__(self, tensors: tuple):
+    def __init__(self, tensors: Any):
         super().__init__()
         self.kind = type(tensors)
-        for name, tensor in zip(tensors._fields, tensors, strict=True):  # type: ignore[attr-defined]
+        for name, tensor in zip(tensors._fields, tensors, strict=True):
             self.register_buffer(name, tensor, persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.kind(*self._buffers.values())(values)  # type: ignore[operator]
+        return self.kind(*self._buffers.values())(values)
 
 
 class Scores(nn.Module):
@@ -42,7 +44,7 @@ class Scores(nn.Module):
         self.indexed = int(regression.indexed)
         self.size = self.arms + bool(self.indexed)
         self.centre = float(regression.centre)
-        self.terms = Buffers(Terms(*regression.terms))
+        self.terms = Buffers(regression.terms)
         features = regression.limits.shape[1]
         stride = 1.0 if sampled == 1 else 2.0
         self.span = layout.reserve(

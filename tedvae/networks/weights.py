@@ -1,6 +1,6 @@
 """One flat vector of standardised weights for all networks, and its variational posterior."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyro.distributions as dist
 import torch
@@ -73,14 +73,14 @@ class WeightPosterior(nn.Module):
     def __init__(self, layout: Layout):
         super().__init__()
         start, scale, stride = torch.zeros(3, layout.members, 1, layout.size)
-        self.roots = nn.ModuleList()
+        self.roots: Any = nn.ModuleList()
+        log_determinant = torch.zeros(layout.members, 1)
         for span, part in layout.parts:
             start[:, 0, span], scale[..., span], stride[..., span] = part[:3]
             if part.shared is not None and part.own is not None:
-                self.roots.append(Root(span, part.shared, part.own))
-        log_determinant = sum(
-            (root.log_determinant() for root in self.roots), start[..., :1].sum(-1) * 0
-        )
+                root = Root(span, part.shared, part.own)
+                self.roots.append(root)
+                log_determinant += root.log_determinant()
         self.register_buffer("start", start.clone())
         self.register_buffer("stride", stride.clone(), persistent=False)
         self.register_buffer("log_determinant", log_determinant, persistent=False)

@@ -51,9 +51,9 @@ class Schema:
             columns.absurd(table.y) if settings.likelihood is None else np.zeros(len(table.y), bool)
         )
         outcome = columns.learn_outcome(table.y[~far], settings.likelihood, case)
-        if settings.architecture == "paper" and not settings.likelihood and not outcome.levels:
-            if isinstance(outcome.likelihood, likelihoods.Normal):
-                outcome.likelihood = likelihoods.Normal(varying_noise=True)
+        published = settings.architecture == "paper" and settings.likelihood is None
+        if published and outcome.likelihood == likelihoods.Normal():
+            outcome.likelihood = likelihoods.Normal(varying_noise=True)
 
         for name in chosen.keys() - set(table.x.columns):
             hint = nearest(name, table.x.columns)
@@ -139,7 +139,8 @@ class Schema:
         if np.isinf(y).any():
             raise DataError(
                 f"The outcome {self.outcome.name!r} has new labels, "
-                f"{listed(given[np.isinf(y)].unique())}. It was fitted on {listed(self.outcome.labels)}."
+                f"{listed(given[np.isinf(y)].unique())}. "
+                f"It was fitted on {listed(self.outcome.labels)}."
             )
         return torch.tensor(y, dtype=torch.float32)
 

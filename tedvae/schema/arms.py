@@ -27,7 +27,7 @@ def learn_treatment(
             return _learn_dose(name, values, levels, control)
         if kind is None and control is None and len(levels) > 2:
             raise DataError(
-                f"Is the treatment {name!r}, with values {listed(levels)}, a set of arms or a dose? "
+                f"Is the treatment {name!r}, with values {listed(levels)}, arms or a dose? "
                 "For arms, pass control= (--control). For a dose, pass treatment_kind='dose' "
                 "(--treatment-kind)."
             )

@@ -84,7 +84,7 @@ def kind_of(column: pd.Series) -> str:
         return "number"
     if types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype):
         return "date"
-    codes, values = distinct(column)
+    _, values = distinct(column)
     _, words = _parsed(values)
     filled = [value for value in values if str(value).casefold() not in BLANKS]
     if not words:
@@ -142,7 +142,8 @@ def days(column: pd.Series) -> np.ndarray:
         dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
         if (dates.isna() & text.notna()).any():
             raise DataError(
-                f"Column {column.name!r} holds dates such as {listed(text[dates.isna()].dropna(), 2)} "
+                f"Column {column.name!r} holds dates such as "
+                f"{listed(text[dates.isna()].dropna(), 2)} "
                 "that are not written year first, so day and month are unclear. Write them as "
                 "2024-01-31, or convert them with pandas.to_datetime (--date-format)."
             )

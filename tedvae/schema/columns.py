@@ -66,8 +66,8 @@ class Quantity:
         elif likelihood.units == "scaled":
             scale = np.abs(seen).mean()
         whole, gaps = not (levels % 1).any(), len(seen) < len(values)
-        numbers = map(float, (centre, scale, np.diff(levels).min()))
-        column = cls(name, likelihood, *numbers, whole=whole, gaps=gaps)
+        resolution = float(np.diff(levels).min())
+        column = cls(name, likelihood, float(centre), float(scale), resolution, whole, gaps=gaps)
         column.check(seen)
         return column
 
@@ -188,11 +188,9 @@ def learn_covariate(
     column: pd.Series, likelihood: Likelihood | None, letter_case: str | None
 ) -> Column:
     kind = cells.kind_of(column)
-    if kind == "label" and not isinstance(likelihood, likelihoods.Categorical | None):
-        if not isinstance(likelihood, likelihoods.Bernoulli) or column.nunique() > 2:
-            raise DataError(
-                f"Column {column.name!r} holds labels, so {likelihood} does not fit it."
-            )
+    binary = isinstance(likelihood, likelihoods.Bernoulli) and column.nunique() <= 2
+    if kind == "label" and not (binary or isinstance(likelihood, likelihoods.Categorical | None)):
+        raise DataError(f"Column {column.name!r} holds labels, so {likelihood} does not fit it.")
     if kind == "label" or isinstance(likelihood, likelihoods.Categorical):
         return _learn_category(column, letter_case)
     values = cells.days(column) if kind == "date" else cells.numbers(column)

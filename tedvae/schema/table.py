@@ -43,7 +43,7 @@ def as_frame(data: Any, names: Sequence[Hashable] | None = None) -> pd.DataFrame
     frame = pd.DataFrame(array).infer_objects()
     if names is not None and len(names) != frame.shape[1]:
         raise DataError(
-            f"The array has {frame.shape[1]} columns, but the fit has {len(names)}: {listed(names)}."
+            f"The array has {frame.shape[1]} columns; the fit has {len(names)}: {listed(names)}."
         )
     return frame.add_prefix("x") if names is None else frame.set_axis(list(names), axis=1)
 

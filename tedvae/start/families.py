@@ -69,7 +69,7 @@ def wide_families(problem: Problem, dictionary: Dictionary) -> dict[str, Family]
     slope = dict(zip(dictionary.allowed, dictionary.find("slope", ranked), strict=True))
     ramps = {index: dictionary.find("ramp", [index]) for index in ranked}
     paired = ranked[: int((2 * MOST_PAIRS / arms) ** 0.5)]
-    products = {
+    products: dict[str, list] = {
         "slopes": [(slope[index],) for index in ranked[: MOST_SLOPES // arms]],
         "ramps": [(unit,) for index in ranked for unit in ramps[index]][: MOST_RAMPS // arms],
         "pairs": [

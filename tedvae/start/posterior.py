@@ -54,8 +54,8 @@ class Posterior:
         # Averages over members, which the variances and the dispersion are learned from.
         products, arms, _ = self.root.shape
         own = self.own[:, :size].transpose(0, 1).flatten(1) / len(selections) ** 0.5
-        parts = (part.reshape(arms, products, -1).transpose(0, 1) for part in (self.shared, own))
-        self.covariance = sum(part @ part.mT for part in parts)
+        wide, own = (p.reshape(arms, products, -1).transpose(0, 1) for p in (self.shared, own))
+        self.covariance = wide @ wide.mT + own @ own.mT
         self.family_mean = self.mean[:, :size].view(-1, arms, products)
         self.freedom = 1 - self.covariance.diagonal(dim1=1, dim2=2)  # (products, basis)
         terms = width - self.own[:, size:].square().sum() / len(selections)

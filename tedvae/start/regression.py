@@ -112,7 +112,7 @@ class Search:
 
     def _linearise(self) -> tuple[Tensor, Tensor, Tensor]:
         """Weighted residuals, the weight of each row, and what the design must reproduce."""
-        problem, location, offset = self.problem, self.score, 0.0
+        problem, location, offset = self.problem, self.score, torch.zeros(())
         if self.index:
             index, _, height, slope = self.index.evaluate()
             location, offset = location + height, slope * index
@@ -138,7 +138,7 @@ class Search:
         for arms, chunks in problem.runs():
             live = contrasts[:, arms].any(1).nonzero()[:, 0]
             terms = self.dictionary.terms(products + [pool[i].units for i in live.tolist()])
-            block = 0.0
+            block = gram.new_zeros(())
             for rows in chunks:
                 values = terms(versions(problem.inputs[:, rows])).mul_(gain[rows])
                 if self.index:
