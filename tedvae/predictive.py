@@ -19,7 +19,7 @@ from tedvae.model import Model
 from tedvae.networks.encoders import Encoder
 from tedvae.rows import Rows
 
-CHUNK_CELLS = 2**16  # draws times rows in one pass
+CHUNK_CELLS = 2**17  # draws times rows in one pass
 STAND_INS = 8  # training values tried in place of an unknown one
 UNKNOWN_SPREAD = 1.25  # an unknown value need not act like any that was seen
 

@@ -20,7 +20,7 @@ from tedvae.model import Model
 from tedvae.rows import Rows
 from tedvae.settings import Settings
 
-RECORDS = 15  # of the loss, over a fit
+RECORDS = 10  # of the loss, over a fit
 MONITORED_ROWS = 256
 TERMS = ("x", "t", "y", "aux_t", "aux_y", "z_t", "z_c", "z_y", "weights")
 

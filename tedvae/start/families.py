@@ -13,7 +13,7 @@ MOST_RAMPS = 240
 MOST_PAIRS = 940
 FIRST_VARIANCE = 0.02  # that a family explains at first, of a standardised response
 SCEPTICISM = (0.5, 0.5)  # standard errors of evidence discounted: shared terms, and effects
-LEAST_FREEDOM = (0.5, 1.0)  # effective parameters that a lasting family keeps: likewise
+LEAST_FREEDOM = (0.5, 2.2)  # effective parameters that a lasting family keeps: likewise
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Family:
 
     products: list[tuple[int, ...]]
     variance: Tensor
-    lasting: bool = False  # kept without evidence, so that intervals allow for what it could do
+    lasting: float = 0.05  # its share of LEAST_FREEDOM, so that intervals allow for what it may do
     sceptical: bool = True
     stretch: Tensor = field(default_factory=lambda: torch.ones(1).double())  # per product
 
@@ -45,7 +45,7 @@ class Family:
         expected = (directions * (learned @ directions)).sum(0).clamp_min(1e-12)
         is_effect = (torch.arange(len(contrasts)) > 0).long()
         doubt = 1 + self.sceptical * torch.tensor(SCEPTICISM)[is_effect] * (2 / count) ** 0.5
-        least = torch.tensor(LEAST_FREEDOM)[is_effect] * (1 if self.lasting else 0.1)
+        least = torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting
         variance = torch.maximum(self.variance * seen / doubt, least) / expected
         variance = variance.clamp(self.variance / 30, self.variance * 10)
         self.variance = variance.clamp(1e-10, 2 / count)
@@ -78,7 +78,7 @@ def wide_families(problem: Problem, dictionary: Dictionary) -> dict[str, Family]
     }
     variance = FIRST_VARIANCE * problem.contrast_scale.double().square()
     return {
-        name: Family(members, variance / len(members), lasting=name != "pairs")
+        name: Family(members, variance / len(members), 0.05 if name == "pairs" else 1.0)
         for name, members in products.items()
         if members
     }

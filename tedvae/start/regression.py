@@ -78,6 +78,7 @@ class Search:
             for name, family in self.families.items():
                 if name != "intercept":
                     family.variance = torch.full_like(family.variance, 1e-3 / len(family.products))
+                    family.lasting /= 3  # the curves already allow for differences between arms
             slopes = self.dictionary.find("slope", inputs)
             self.families |= families.index_families(self.problem, slopes)
 
