@@ -13,6 +13,7 @@ MOST_RAMPS = 240
 MOST_PAIRS = 940
 FIRST_VARIANCE = 0.02  # that a family explains at first, of a standardised response
 SCEPTICISM = (0.5, 0.5)  # standard errors of evidence discounted: shared terms, and effects
+MISSED = 0.8  # effective parameters that each family keeps, per chosen term
 LEAST_FREEDOM = (0.5, 2.2)  # effective parameters that a lasting family keeps: likewise
 
 
@@ -32,11 +33,12 @@ class Family:
         root = torch.linalg.cholesky(covariance) * self.stretch.sqrt()[:, None, None]
         return root.expand(len(self.products), -1, -1)
 
-    def learn(self, contrasts: Tensor, mean: Tensor, covariance: Tensor) -> None:
+    def learn(self, contrasts: Tensor, mean: Tensor, covariance: Tensor, found: Tensor) -> None:
         """One fixed-point step towards the variances of highest evidence (MacKay 1992).
 
         `mean` (members, basis, products) and `covariance` (products, basis, basis) are the
-        posterior of the standardised weights.
+        posterior of the standardised weights. `found` counts the chosen terms of each contrast:
+        where the search found many, it will have missed some.
         """
         count = len(self.products)
         directions = torch.linalg.solve(self.root(contrasts)[0], contrasts.T)
@@ -45,7 +47,9 @@ class Family:
         expected = (directions * (learned @ directions)).sum(0).clamp_min(1e-12)
         is_effect = (torch.arange(len(contrasts)) > 0).long()
         doubt = 1 + self.sceptical * torch.tensor(SCEPTICISM)[is_effect] * (2 / count) ** 0.5
-        least = torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting
+        least = (
+            torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting + MISSED * found * self.sceptical
+        )
         variance = torch.maximum(self.variance * seen / doubt, least) / expected
         variance = variance.clamp(self.variance / 30, self.variance * 10)
         self.variance = variance.clamp(1e-10, 2 / count)

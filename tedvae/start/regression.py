@@ -165,13 +165,15 @@ class Search:
         if problem.dispersed:
             spare = max(float(problem.weight.sum()) - posterior.total_freedom, 1)
             self.dispersion = max(self.dispersion * posterior.squared_error / spare, 1e-4)
+        used = torch.tensor([term.contrast for terms in self.chosen for term in terms]).long()
+        found = used.bincount(minlength=len(problem.contrasts)) / len(self.chosen)
         for name, family in self.families.items():
             mean, covariance = posterior.family_mean[..., spans[name]], posterior.covariance
             if name == "direction":  # a Student-t prior: few inputs make up the index
                 square = mean[:, 0].square().mean(0) + covariance[spans[name], 0, 0]
                 family.stretch = (family.stretch * square + 0.1) / 1.1
             elif name != "intercept":
-                family.learn(problem.contrasts.double(), mean, covariance[spans[name]])
+                family.learn(problem.contrasts.double(), mean, covariance[spans[name]], found)
 
         weights = posterior.family_weights()
         if self.index:
