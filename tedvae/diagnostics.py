@@ -61,7 +61,7 @@ def convergence(fit: Fit) -> Line:
     history = pd.DataFrame(fit.history)
     loss = history["loss"].to_numpy() / (1 + max(fit.model.alpha_t, fit.model.alpha_y))
     late = loss[len(loss) * 2 // 3 - 1] - loss[-1]
-    detail = f"The loss fell by {late:.3f} nats per row over the last third of training."
+    detail = f"The loss changed by {-late:.3f} nats per row over the last third of training."
     brevity = max(150 / history["step"].iloc[-1], 1) ** 2  # a short fit has little time to fall
     return _judged(late, late * brevity > 0.03, detail, "Train for more steps.")
 

@@ -56,28 +56,27 @@ def fit_study(
     schema.require_counts(*study.rows[1:])
     device = _device(settings.device)
     checkpoints = Checkpoints(checkpoint, settings, study)
-    with tqdm(
-        desc="Choosing terms", unit="step", leave=False, disable=not settings.progress
-    ) as bar:
-        fit, progress = checkpoints.resume() or (_begin(settings, schema, study), Progress())
-        fit.history = progress.history
-        checkpoints.write(fit, progress)
-        bar.set_description("Training", refresh=False)
-        with isolated(fit.seed, device):
-            shards = shards or InMemory(study.rows)
-            schedule = Schedule.choose(settings, study.total, _least_steps(fit))
-            train(
-                fit.model.to(device),
-                shards,
-                fit.row_weight,
-                schedule,
-                fit.seed,
-                progress,
-                bar,
-                lambda progress: checkpoints.write(fit, progress),
-            )
+    fit, progress = checkpoints.resume() or (_begin(settings, schema, study), Progress())
+    fit.history = progress.history
+    checkpoints.write(fit, progress)
+    schedule = Schedule.choose(settings, study.total, _least_steps(fit))
+    with _bar(settings, "Training", unit="step") as bar, isolated(fit.seed, device):
+        train(
+            fit.model.to(device),
+            shards or InMemory(study.rows),
+            fit.row_weight,
+            schedule,
+            fit.seed,
+            progress,
+            bar,
+            lambda progress: checkpoints.write(fit, progress),
+        )
     checkpoints.finish()
     return fit
+
+
+def _bar(settings: Settings, text: str, **options: Any) -> tqdm:
+    return tqdm(desc=text, leave=False, disable=not settings.progress, **options)
 
 
 def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
@@ -93,7 +92,8 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
         rows, start = sample.rows.reweighted(row_weight), None
         if architectures.uses_start(settings, schema.kind):
             dims, outcome = architectures.block_sizes(settings), schema.outcome.likelihood
-            start = find_start(inputs, rows, schema.kind, outcome, settings.members, dims, seed)
+            with _bar(settings, "Choosing terms", bar_format="{desc}"):
+                start = find_start(inputs, rows, schema.kind, outcome, settings.members, dims, seed)
         sampled = sample.total / study.total
         fit = Fit(settings, schema, study, seed, inputs, start, sampled, row_weight)
         fit.model = architectures.assemble(settings, fit.blueprint)

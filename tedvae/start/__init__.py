@@ -16,7 +16,7 @@ from tedvae.features import Inputs
 from tedvae.likelihoods import Likelihood
 from tedvae.rows import Rows
 from tedvae.start import roles
-from tedvae.start.blocks import Blocks, fill
+from tedvae.start.blocks import Blocks, fill, link_strengths
 from tedvae.start.factors import Sources, find_sources
 from tedvae.start.problem import Problem
 from tedvae.start.regression import Regression, Search
@@ -68,18 +68,20 @@ def find_structure(
     shared = find_sources(values, inputs.covariate)
     sources, count = shared(values), len(values)
     to_treatment = [
-        roles.links(pose(sources, response, rows, kind), count, rng)[0]
+        roles.links(pose(sources, response, rows, kind), count, rng).probability
         for kind, response in treatment.comparisons(rows.t)
     ]
-    to_outcome, dispersion = roles.links(
-        pose(sources, rows.y, rows, likelihood, treatment), count, rng
-    )
-    direct = torch.stack([torch.stack(to_treatment).amax(0), to_outcome])
-    link = roles.through_factors(roles.given_other(direct), shared.factors)
+    to_outcome = roles.links(pose(sources, rows.y, rows, likelihood, treatment), count, rng)
+    direct = torch.stack([torch.stack(to_treatment).amax(0), to_outcome.probability])
+
+    # Finding no link to the outcome makes an instrument only where the data could have shown one.
+    unclear = to_outcome.leftover > roles.CLEARLY_WEAKER * link_strengths(sources, rows)[0]
     if isinstance(treatment, Arms):
-        doubted = (link[0] > 0.5) & roles.shuts_out_an_arm(sources, rows.t, treatment.size)
-        link[1, doubted] = link[1, doubted].clamp_min(0.5)
-    return Structure(shared, direct, link, dispersion)
+        unclear |= roles.shuts_out_an_arm(sources, rows.t, treatment.size)
+    link = roles.given_other(direct)
+    link[1] = link[1].maximum(0.5 * (unclear & (direct[0] > 0.5)))
+    link = roles.through_factors(link, shared.factors)
+    return Structure(shared, direct, link, to_outcome.dispersion)
 
 
 def find_start(

@@ -18,6 +18,7 @@ ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
 CHAINS, ROUNDS = 3, 3
 INPUT_ODDS, FACTOR_ODDS = 0.1, 0.5  # against those used to predict, where a false term costs less
+CLEARLY_WEAKER = 0.7  # an instrument's link to the outcome, at most, over that to the treatment
 SHUT_OUT = 0.06  # of the rows
 DOUBT = 0.4  # a second link this probable makes a confounder
 
@@ -35,17 +36,24 @@ class Structure(NamedTuple):
         return assign(self.link)
 
 
-def links(problem: Problem, inputs: int, rng: np.random.Generator) -> tuple[Tensor, float]:
-    """Each source's probability of a link to the response, given the others; and the noise left.
+class Links(NamedTuple):
+    probability: Tensor  # per source, given the others
+    leftover: Tensor  # the most that each source may still correlate with the residuals
+    dispersion: float
 
-    The first `inputs` sources are inputs, and the rest factors.
-    """
+
+def links(problem: Problem, inputs: int, rng: np.random.Generator) -> Links:
+    """The first `inputs` sources are inputs, and the rest factors."""
     search = Search(problem, range(len(problem.inputs)), CHAINS, rng)
     dictionary = search.dictionary
     dictionary.log_share += np.log(np.where(dictionary.owner < inputs, INPUT_ODDS, FACTOR_ODDS))
     for _ in range(ROUNDS):
         search.round()
-    return torch.as_tensor(search.inclusion()).float().clamp(0, 1), search.dispersion
+    residual, _ = problem.linearise(search.score + search.centre)
+    centred = problem.inputs - problem.inputs.mean(1, keepdim=True)
+    leftover = torch.cosine_similarity(centred, residual, 1).abs() + 2 / problem.weight.sum().sqrt()
+    probability = torch.as_tensor(search.inclusion()).float().clamp(0, 1)
+    return Links(probability, leftover, search.dispersion)
 
 
 def shuts_out_an_arm(sources: Tensor, t: Tensor, arms: int) -> Tensor:
