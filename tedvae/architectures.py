@@ -56,7 +56,7 @@ def block_sizes(settings: Settings) -> list[int]:
 def uses_start(settings: Settings, treatment: Treatment) -> bool:
     """Whether the encoders are the default ones, and have room for the outcome's scores."""
     default = settings.architecture == "sparse" and settings.encoder is None
-    return default and max(block_sizes(settings)[1:]) > treatment.size
+    return default and max(block_sizes(settings)[1:]) >= treatment.size
 
 
 def assemble(settings: Settings, blueprint: Blueprint) -> Model:

@@ -110,7 +110,7 @@ def _average_effects(
     residuals. Its variance is that of sampling rows, plus the posterior variance of the whole
     estimate, which is small unless balance fails and the model must extrapolate.
     """
-    members, balancing = study.rows.weight.double().numpy(), np.zeros((2, len(groups)))
+    members, balancing = study.rows.population.double().numpy(), np.zeros((2, len(groups)))
     if robust:
         control, treated = arms = pair.long().tolist()
         members = robust.population(target, control, treated)[0]

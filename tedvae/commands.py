@@ -26,7 +26,7 @@ OUTPUTS = {"fit": "fit.tedvae", "effects": "effects.csv", "report": "report.html
 
 
 def demo(options: Namespace) -> Result:
-    train, test = datasets.three_blocks(4000).split(3000)
+    train, test = datasets.three_blocks(4000, seed=1).split(3000)
     model = TEDVAE(random_state=0, progress=not options.quiet).fit(train.x, train.y, train.t)
     average, rows = model.ate(), model.cate(test.x)
     result = {

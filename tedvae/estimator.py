@@ -170,7 +170,7 @@ class TEDVAE(Settings, ScikitLearn):
         if by_row:
             pairs = pd.MultiIndex.from_product([index.to_flat_index(), labels])
             return effects.row_curves(fit, x, t, pairs, level)
-        weight = fit.study.rows.weight if data is None else torch.ones(len(x))
+        weight = fit.study.rows.population if data is None else torch.ones(len(x))
         return effects.average_curve(fit, x, weight, t, labels, level)
 
     # Factors and roles

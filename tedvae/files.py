@@ -17,6 +17,8 @@ from tedvae.schema.cells import DataError, listed, nearest
 CHUNK_ROWS = 100_000
 TEXT = (".csv", ".tsv", ".tab", ".txt")
 PARQUET = (".parquet", ".pq")
+# As pandas has them, but for "None", which is often the name of an arm.
+MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -73,8 +75,7 @@ class Source:
         self, needed: Sequence[str], rows: int | None, text: Sequence[str]
     ) -> Iterator[pd.DataFrame]:
         numbers = {"decimal": self.decimal, "thousands": self.thousands}
-        # "NA" and "None" can be labels, so the schema decides what is missing.
-        cells = {"keep_default_na": False, "na_values": [""], "skiprows": self.skip_rows}
+        cells: dict[str, Any] = {"keep_default_na": False, "skiprows": self.skip_rows}
         if self.kind in TEXT:
             sep = (self.sep or ("\t" if self.kind in (".tsv", ".tab") else ",")).replace(
                 "\\t", "\t"
@@ -88,6 +89,7 @@ class Source:
                 "index_col": False,
                 "dtype": dict.fromkeys(text, str),
             }
+            options["na_values"] = {name: [""] if name in text else MISSING for name in names}
             with pd.read_csv(
                 self.path, chunksize=rows, iterator=True, low_memory=False, **options, **numbers
             ) as reader:
@@ -95,7 +97,13 @@ class Source:
                     yield frame
         elif self.kind in (".xlsx", ".xlsm"):
             frame = pd.read_excel(
-                self.path, self.sheet or 0, header=None, dtype=object, **cells, **numbers
+                self.path,
+                self.sheet or 0,
+                header=None,
+                dtype=object,
+                na_values=MISSING,
+                **cells,
+                **numbers,
             )
             if frame.empty:
                 raise DataError(f"The sheet in {self.path} is empty. Name another with --sheet.")
@@ -160,6 +168,11 @@ class Source:
     def _as_number(self, cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
+        if not self.thousands and re.fullmatch(r"\s*-?\d{1,3}(\.\d{3})+\s*", cell):
+            raise DataError(
+                f"{self.path} has decimal commas, but also {cell!r}. If that point separates "
+                "thousands, pass --thousands '.'"
+            )
         plain = cell.strip().replace(self.thousands or "\0", "").replace(self.decimal, ".")
         return plain if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", plain) else cell
 

@@ -1,12 +1,12 @@
 """From a table to a trained model."""
 
 import secrets
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm.auto import tqdm
 
 from tedvae import architectures, likelihoods, weighting
 from tedvae.checkpoints import Checkpoints
@@ -18,9 +18,6 @@ from tedvae.schema.table import Table
 from tedvae.settings import Settings
 from tedvae.start import find_start
 from tedvae.training import InMemory, Progress, Schedule, Shards, train
-
-with warnings.catch_warnings(action="ignore"):  # a notebook without widgets gets a text bar
-    from tqdm.auto import tqdm
 
 WHOLE_START = 20_000  # rows; beyond them the start's sample grows with the root of the rows
 LARGEST_START = 150_000

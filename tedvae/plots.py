@@ -293,6 +293,7 @@ def predictive(fit: TEDVAE, ax: Axes | None = None) -> Axes:
         else np.linspace(low, high, 41)
     )
     ax = _axes(ax, _text(outcome.name), "rows")
+    ax.xaxis.set_major_locator(MaxNLocator(6))
     ax.hist(y, edges.tolist(), color=GREY, alpha=0.4, label="observed")
     for number, line in enumerate(replicated):
         ax.stairs(

@@ -40,7 +40,7 @@ class Robust:
         self.fit, self.study, self.seen = fit, study, seen
         self.arms = len(fit.schema.arms)
         rows = study.rows
-        self.weight = rows.weight.double().numpy()
+        self.weight = rows.population.double().numpy()
         self.assigned = (rows.t == torch.arange(self.arms)[:, None]).numpy()
         self.observed = self.assigned & rows.complete.numpy()
         self.y = rows.y.nan_to_num().double().numpy()

@@ -26,6 +26,11 @@ class Rows(NamedTuple):
         return self._replace(weight=(self.weight * factor).clamp_min(1e-12))
 
     @property
+    def population(self) -> Tensor:
+        """Weights for averages. A row whose treatment is unknown is outside the study."""
+        return self.weight * ~self.t.isnan()
+
+    @property
     def complete(self) -> Tensor:
         """Which rows have both a treatment and an outcome."""
         return ~(self.t.isnan() | self.y.isnan())

@@ -107,6 +107,20 @@ def test_files_give_the_clean_result_or_name_the_option(name, folder, tmp_path, 
     np.testing.assert_allclose(result, clean, atol=1e-4)
 
 
+def test_na_is_missing_and_none_is_a_label(tmp_path, capsys):
+    arms = TABLE.t.map({0: "None", 1: "Drug"}).mask(TABLE.index < 6)
+    TABLE.assign(t=arms).to_csv(tmp_path / "rows.csv", na_rep="NA")
+    options = ["--control", "None", "--out", tmp_path, "--json"]
+    assert run("fit", tmp_path / "rows.csv", *FIT, *options) == 0
+    assert json.loads(capsys.readouterr().out)["summary"]["Missing"] == "6 treatments"
+
+
+def test_a_point_among_decimal_commas_is_not_guessed_at(folder, tmp_path, capsys):
+    (tmp_path / "rows.csv").write_text("age;score;region;sex\n1.200;0,5;west;1\n")
+    assert predict(folder, tmp_path / "rows.csv", "--sep", ";", "--decimal", ",") == 1
+    assert "--thousands" in capsys.readouterr().err
+
+
 def test_errors_are_one_line_and_leave_nothing_behind(folder, tmp_path, capsys):
     (tmp_path / "ragged.csv").write_text(CSV + "1,2,north,0,1,3,4,5\n")
     (tmp_path / "twice.csv").write_text(pd.concat([TABLE, TABLE.age], axis=1).to_csv(index=False))

@@ -50,6 +50,14 @@ def test_blocks_take_what_they_need_and_leave_other_factors_out(blocks):
     assert (fit.roles().loc[list(extra), "role"] == "none").all()
 
 
+@pytest.mark.parametrize("size", [2, 4])
+def test_small_blocks_keep_to_their_sizes_and_still_give_the_effect(blocks, size):
+    train, test = blocks
+    fit = fit_study(quick(dim_t=size, dim_c=size, dim_y=size), train.frame)
+    assert max(fit.factors().filter(like=block).shape[1] for block in ("z_t", "z_c", "z_y")) == size
+    assert metrics.pehe(fit.cate(test.x)["mean"], test.effect) < 0.3
+
+
 def test_a_covariate_that_only_correlates_with_a_cause_has_no_role():
     data = datasets.three_blocks(covariates="direct", seed=3)
     noise = np.random.default_rng(0).normal(size=3000)

@@ -118,6 +118,12 @@ def test_letter_case_can_be_ignored_or_kept(clean):
     assert_frame_equal(clean.cate(table), clean.cate())
 
 
+def test_accents_match_however_they_are_encoded():
+    table = TABLE.replace("west", "\u00c9vora")
+    fit = fit_study(quick(), table)
+    assert_frame_equal(fit.cate(table.replace("\u00c9vora", "E\u0301vora")), fit.cate(table))
+
+
 def test_missing_values_are_used_and_counted():
     table = study(1000)
     gaps = {

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -40,7 +41,9 @@ def plain(label: Any) -> Any:
     label = label.item() if isinstance(label, np.generic) else label
     if isinstance(label, float) and label.is_integer():
         return int(label)
-    return label if isinstance(label, bool | int | float) else " ".join(str(label).split())
+    if isinstance(label, bool | int | float):
+        return label
+    return unicodedata.normalize("NFC", " ".join(str(label).split()))
 
 
 def key(label: Any) -> str:
@@ -71,7 +74,8 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 def _parsed(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """The values as floats, and those that are neither numbers nor blank."""
-    parsed = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(float)
+    typed = [v.replace("\N{MINUS SIGN}", "-") if isinstance(v, str) else v for v in values]
+    parsed = pd.to_numeric(pd.Series(typed, dtype=object), errors="coerce").to_numpy(float)
     unread = (value for value, number in zip(values, parsed, strict=True) if np.isnan(number))
     return parsed, [value for value in unread if str(value).casefold() not in BLANKS]
 

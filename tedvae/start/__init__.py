@@ -105,8 +105,10 @@ def find_start(
         pose(values, rows.y, rows, likelihood, treatment), range(len(values)), members, rng
     )
     search.widen(pairs=True)
-    room, outcome_home = list(dims), 2 if dims[2] > treatment.size else 1
-    search.try_index(list(range(count)))
+    room, outcome_home = list(dims), 2 if dims[2] >= treatment.size else 1
+    # An index takes a dimension, and factors come first.
+    if room[outcome_home] > treatment.size + min(int((structure.direct[1] > 0.5).sum()), 8):
+        search.try_index(list(range(count)))
     for _ in range(ROUNDS[0]):
         search.round()
     # Where many small interactions matter, no input can be said to play no part in the outcome.
