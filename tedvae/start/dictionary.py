@@ -12,7 +12,8 @@ from torch import Tensor
 from tedvae.features import DEPTH, VERSIONS, Terms, versions
 from tedvae.start.problem import Problem
 
-STEPS = 32  # the most thresholds tried on one input
+STEPS = 32  # thresholds of one input that are scored in every round
+FINE_STEPS, FINE_ROWS = 1024, 10_000  # a large table has more, reached by moving a chosen one
 CURVED_INPUTS = 64  # the most inputs that get more than a slope
 PROPOSAL_CELLS = 2e7  # rows times units kept in memory for proposals
 NEW_CANDIDATES = 250
@@ -46,17 +47,21 @@ class Dictionary:
         self.source, self.shape = torch.tensor(source), torch.tensor(shape).float()[..., None]
 
         names = [f"{index} {name}" for index, name in zip(owner, kind, strict=True)]
-        _, self.group, sizes = np.unique(names, return_inverse=True, return_counts=True)
+        _, first, self.group, sizes = np.unique(names, True, True, True)
         share = np.array([KIND_PRIOR[name] for name in kind]) / sizes[self.group]
         self.sizes = sizes[self.group]
         share /= np.bincount(self.owner + 1, share)[self.owner + 1]
         # A pool holds few of the near-equal thresholds, so each stands in for its neighbours.
         self.log_share = np.log(share * np.maximum(self.sizes / DISTINCT_KNOTS, 1))
 
+        position = np.arange(len(rows)) - first[self.group]
+        self.scored = np.flatnonzero(position % np.maximum(self.sizes // (2 * STEPS), 1) == 0)
+
         # Rows are sorted by treatment, so an even stride samples every arm.
         cells = min(max(PROPOSAL_CELLS, 1500 * inputs.shape[1]), 4 * PROPOSAL_CELLS)
-        self.sample = slice(None, None, math.ceil(inputs.shape[1] * len(rows) / cells))
-        self.values = self.terms([()], compact=False).units(versions(inputs[:, self.sample]))
+        self.sample = slice(None, None, math.ceil(inputs.shape[1] * len(self.scored) / cells))
+        self.versions = versions(inputs[:, self.sample])
+        self.values = self.terms((unit,) for unit in self.scored).units(self.versions)
         self.squares, self.contrasts = self.values.square(), problem.contrast_values(self.sample)
 
         # A contrast that is nearly constant would pass a shared term off as an effect.
@@ -86,10 +91,9 @@ class Dictionary:
         below = counts.cumsum()[:-1]
         least = min(10, len(values) // 10)
         cuts = np.flatnonzero((below >= least) & (below <= len(values) - least))
-        steps = STEPS * (1 + len(values) // 10_000)
-        if len(cuts) > min(steps, 4 * STEPS):
-            targets = np.linspace(least, below[cuts[-1]], min(steps, 4 * STEPS))
-            cuts = np.unique(np.searchsorted(below, targets))
+        steps = STEPS if len(values) < FINE_ROWS else FINE_STEPS
+        if len(cuts) > steps:
+            cuts = np.unique(np.searchsorted(below, np.linspace(least, below[cuts[-1]], steps)))
         knots = (levels[cuts] + levels[cuts + 1]) / 2
         for side in (1, -1):
             units += [unit("step", side * 1e4, knot, 0, 1) for knot in knots]
@@ -114,11 +118,9 @@ class Dictionary:
         rows = [units + (0,) * (DEPTH - len(units)) for units in products]
         return np.array(rows, dtype=np.int64).reshape(-1, DEPTH)
 
-    def terms(self, products: Iterable[tuple[int, ...]], compact: bool = True) -> Terms:
-        """The products as a function of the inputs. `compact` leaves out the unused units."""
+    def terms(self, products: Iterable[tuple[int, ...]]) -> Terms:
+        """The products as a function of the inputs."""
         factors = torch.as_tensor(self.padded(products).T)
-        if not compact:
-            return Terms(self.source, self.shape, factors)
         used, factors = factors.unique(return_inverse=True)
         return Terms(self.source[used], self.shape[:, used], factors.contiguous())
 
@@ -175,23 +177,27 @@ class Dictionary:
                 rest = units[:position] + units[position + 1 :]
                 relatives |= {
                     Term(tuple(sorted((*rest, near))), contrast)
-                    for near in (
-                        unit - 1,
-                        unit + 1,
-                        unit + int(rng.normal(0, self.sizes[unit] / 16)),
-                    )
+                    for near in self._near(unit, rng)
                     if 0 < near < len(self.group) and self.group[near] == self.group[unit]
                 }
         others = sorted(relatives - {*current, *roots})
         others = [others[i] for i in rng.permutation(len(others))[: 2 * NEW_CANDIDATES]]
         return list(dict.fromkeys(current + extensions + others))
 
+    def _near(self, unit: int, rng: np.random.Generator) -> list[int]:
+        """Thresholds to try in place of a unit's own: the next ones, and some further off."""
+        size = self.sizes[unit]
+        jumps = [jump for jump in (1, 3, 9) if jump == 1 or size > 2 * STEPS]
+        return [
+            unit + move
+            for move in (*jumps, *np.negative(jumps).tolist(), int(rng.normal(0, size / 16)))
+        ]
+
     def _extensions(
         self, parents: list[Term], residual: Tensor, gain: Tensor, chosen: list[list[Term]]
     ) -> list[Term]:
         """Score every parent times every unit at once; keep the best of each input and kind."""
-        factors = torch.as_tensor(self.padded(term.units for term in parents).T)
-        base = self.values[factors[0]] * self.values[factors[1]] * gain
+        base = self.terms(term.units for term in parents)(self.versions) * gain
         base *= self.contrasts[[term.contrast for term in parents]]
         squares = base.square()
         sums = torch.cat([base * residual, squares]) @ self.values.T
@@ -201,15 +207,19 @@ class Dictionary:
         spread = squares @ self.squares.T - overlap.square() / size
         score = fit.square() / (spread.clamp_min(0) + 1e-4 * size + 1) / residual.square().mean()
         score += 2 * torch.as_tensor(self.log_odds(parents, chosen)).float()[:, None]
-        score += 2 * torch.as_tensor(self.log_share).float()
+        score += 2 * torch.as_tensor(self.log_share[self.scored]).float()
         score[:, 0] = -math.inf
 
-        group = torch.as_tensor(self.group).expand_as(score)
-        best = torch.full_like(score, -math.inf).scatter_reduce(1, group, score, "amax")
+        group = torch.as_tensor(self.group[self.scored]).expand_as(score)
+        best = score.new_full((len(score), int(group.max()) + 1), -math.inf)
+        best = best.scatter_reduce(1, group, score, "amax")
         score[score < best.gather(1, group)] = -math.inf
         top = score.flatten().topk(min(NEW_CANDIDATES, int(score.isfinite().sum()))).indices
         pairs = (divmod(index, score.shape[1]) for index in top.tolist())
         return [
-            Term(tuple(sorted((*parents[parent].units, unit))), parents[parent].contrast)
+            Term(
+                tuple(sorted((*parents[parent].units, int(self.scored[unit])))),
+                parents[parent].contrast,
+            )
             for parent, unit in pairs
         ]
