@@ -87,7 +87,7 @@ def sweep_suite(simulator, grid, figure=figures.curves, **options):
 SUITES = {
     "ihdp": Suite(ihdp, ("IHDP A", "IHDP B"), range(11, 51), range(1, 11)),
     "acic": Suite(acic, ("ACIC",), ACIC_PUBLISHED, ACIC_TUNING),
-    "twins": Suite(twins, ("Twins",), range(100, 105), headline="ate_error"),
+    "twins": Suite(twins, ("Twins",), range(100, 115), headline="ate_error"),
     "simulations": Suite(simulation, tuple(simulations.TRAIN_ROWS), range(100, 105)),
     **{
         name: sweep_suite(getattr(datasets, name), grid, methods=("tedvae", "cevae"))

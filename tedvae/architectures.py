@@ -31,7 +31,7 @@ class Blueprint(NamedTuple):
     outcome: Likelihood
     inputs: Inputs
     start: Start | None
-    sampled: float  # the share of the rows that the start saw
+    sampled: float  # of the rows that the posterior counts, the share that the start saw
 
 
 class Features(nn.Sequential):

@@ -44,7 +44,7 @@ class Fit:
     seed: int
     inputs: Inputs
     start: Start | None
-    sampled: float  # the share of the rows that the start saw
+    sampled: float  # of the rows that the posterior counts, the share that the start saw
     row_weight: float  # turns the user's weights into the likelihood's
     history: list[dict[str, float]] = field(default_factory=list)
     model: Model = field(init=False)

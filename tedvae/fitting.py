@@ -21,6 +21,7 @@ from tedvae.training import InMemory, Progress, Schedule, Shards, train
 
 WHOLE_START = 20_000  # rows; beyond them the start's sample grows with the root of the rows
 LARGEST_START = 150_000
+MOST_GAIN = 3  # the posterior counts at most this many rows for each that the start saw
 
 
 def encode_study(schema: Schema, table: Table) -> Study:
@@ -91,8 +92,10 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             dims, outcome = architectures.block_sizes(settings), schema.outcome.likelihood
             with _bar(settings, "Choosing terms", bar_format="{desc}"):
                 start = find_start(inputs, rows, schema.kind, outcome, settings.members, dims, seed)
-        sampled = sample.total / study.total
-        fit = Fit(settings, schema, study, seed, inputs, start, sampled, row_weight)
+        # More rows sharpen the weights but not the choice of terms, so intervals stop narrowing.
+        counted = min(study.total, MOST_GAIN * sample.total) if start else study.total
+        row_weight *= counted / study.total
+        fit = Fit(settings, schema, study, seed, inputs, start, sample.total / counted, row_weight)
         fit.model = architectures.assemble(settings, fit.blueprint)
         order = torch.randperm(sample.total)
         order = order[(~rows.complete[order]).int().argsort(stable=True)]

@@ -31,7 +31,7 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
         lines["Rows"] += f" in {len(fit.study.clusters.unique()):,} clusters"
     if fit.row_weight != 1:
         worth = fit.row_weight * float(rows.weight.mean()) * fit.study.total
-        lines["Rows"] += f", worth {worth:,.0f} independent ones"
+        lines["Rows"] += f"; per-row intervals count them as {worth:,.0f}"
     missing = {"outcomes": rows.y, "treatments": rows.t, "covariate cells": rows.x}
     counts = [f"{int(v.isnan().sum()):,} {name}" for name, v in missing.items() if v.isnan().any()]
     lines["Missing"] = ", ".join(counts) or "nothing"
