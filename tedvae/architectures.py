@@ -1,6 +1,7 @@
 """Put the networks of a model together. Every architecture gives the same `Model`."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -102,9 +103,13 @@ def _structured(
     factors = [Factors(start.blocks.loadings[start.blocks.block == side]) for side in range(3)]
     counts = [len(part.loadings) for part in factors]
     propensity = [Scores(layout, part, counts[1], blueprint.sampled) for part in start.propensity]
-    outcome = Scores(layout, start.outcome, counts[1] + counts[2], blueprint.sampled)
+    outcome = [
+        Scores(layout, part, counts[1] + counts[2], blueprint.sampled)
+        for part in (start.outcome, start.noise)
+        if part
+    ]
     held = [[], [(scores, factors[1:2]) for scores in propensity], []]
-    held[int(start.outcome_home)].append((outcome, factors[1:]))
+    held[int(start.outcome_home)] += [(scores, factors[1:]) for scores in outcome]
 
     parts: dict[str, Any] = {}
     used = [count + sum(s.size for s, _ in own) for count, own in zip(counts, held, strict=True)]
@@ -119,24 +124,28 @@ def _structured(
 
     # The treatment head reads (z_t, z_c), and the outcome head (z_c, z_y).
     first = used[0] + counts[1]
-    routes = [
-        Route(scores, slice(first + k, first + k + 1), list(range(used[0], first)))
-        for k, scores in enumerate(propensity)
-    ]
+    routes = _routes(propensity, first, list(range(used[0], first)))
     treatment, likelihood = blueprint.treatment, blueprint.outcome
     network = Network(layout, used[0] + used[1], 8, [0.7] * treatment.likelihood.varying)
     parts["t_head"] = Head(treatment.likelihood, frames[:2], network, routes)
 
-    end = sum(used[1 : 1 + int(start.outcome_home)])
+    first = sum(used[1 : 1 + int(start.outcome_home)]) - sum(scores.size for scores in outcome)
     shown = [*range(counts[1]), *range(used[1], used[1] + counts[2])]
-    route = Route(outcome, slice(end - outcome.size, end), shown)
+    routes = _routes(outcome, first, shown)
     # A network of the factors gives any other varying output. If it read the scores as well, it
     # would bend them to its own use, and the effect with them.
     others = None
-    if scales := [0.5] * (likelihood.varying - 1):
+    if scales := [0.5] * (likelihood.varying - len(routes)):
         others = SharedPlusArms(layout, len(shown), settings.hidden_dim, treatment.size, scales)
-    parts["y_head"] = Head(likelihood, frames[1:], others, [route], treatment, layout, shown)
+    parts["y_head"] = Head(likelihood, frames[1:], others, routes, treatment, layout, shown)
     return parts
+
+
+def _routes(held: list[Scores], first: int, factors: list[int]) -> list[Route]:
+    """For scores that lie side by side in a head's input, from dimension `first`."""
+    edges = accumulate((scores.size for scores in held), initial=first)
+    spans = pairwise(edges)
+    return [Route(scores, slice(*span), factors) for scores, span in zip(held, spans, strict=True)]
 
 
 def _free(settings: Settings, blueprint: Blueprint, layout: Layout) -> dict[str, Any]:

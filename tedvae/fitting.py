@@ -91,7 +91,13 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
         if architectures.uses_start(settings, schema.kind):
             dims, outcome = architectures.block_sizes(settings), schema.outcome.likelihood
             with _bar(settings, "Choosing terms", bar_format="{desc}"):
-                start = find_start(inputs, rows, schema.kind, outcome, settings.members, dims, seed)
+                free_noise = settings.likelihood is None
+                start = find_start(
+                    inputs, rows, schema.kind, outcome, settings.members, dims, seed, free_noise
+                )
+            if start.noise:
+                varying = likelihoods.Normal(varying_noise=True)
+                schema = replace(schema, outcome=replace(schema.outcome, likelihood=varying))
         # More rows sharpen the weights but not the choice of terms, so intervals stop narrowing.
         counted = min(study.total, MOST_GAIN * sample.total) if start else study.total
         row_weight *= counted / study.total
@@ -122,6 +128,7 @@ def _least_steps(fit: Fit) -> int:
     settings = fit.settings
     priors = (settings.prior_t, settings.prior_c, settings.prior_y, settings.weight_prior)
     usual = fit.schema.outcome.likelihood in (likelihoods.Normal(), likelihoods.Bernoulli())
+    usual |= fit.start.noise is not None
     return 150 if usual and all(prior is None for prior in priors) else 500
 
 

@@ -132,6 +132,15 @@ class Posterior:
 
         return torch.cat(list(self._by_chunk(score, rows.x, rows.t[None], rows.y)), -1)
 
+    def noise_variance(self, rows: Rows) -> Tensor:
+        """Each row's variance of y about its expectation, under its own treatment."""
+
+        def variance(x: Tensor, t: Tensor) -> Tensor:
+            return self._outcome(x, t).variance[0].mean(0).flatten(0, 1)
+
+        chunks = self._by_chunk(variance, rows.x, rows.t.nan_to_num()[None])
+        return torch.cat([chunk.mean(0) for chunk in chunks])
+
     def treatment(self, x: Tensor, read: Callable[[Distribution], Tensor]) -> Iterator[Tensor]:
         """`read` of q(t | z_c), as (outputs, draws, rows): z_t is averaged out.
 

@@ -100,11 +100,7 @@ class Robust:
         mean, covariance = self._moments(chunks)
         own = (mean * self.assigned).sum(0)
         residual = (self.y - own) * self.observed.any(0)
-        if self.fit.schema.outcome.levels == 2:
-            noise = own * (1 - own)
-        else:  # fitted residuals are too small by the predictions' own variance
-            spread = (residual**2 + covariance) * self.observed
-            noise = (spread.sum(1) / self.observed.sum(1).clip(1)) @ self.assigned
+        noise = self.fit.draw(1, num_samples=1).noise_variance(self.study.rows).double().numpy()
         self.outcomes = self._without_own(mean, covariance, residual, noise.clip(1e-9))
         return self.outcomes
 

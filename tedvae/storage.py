@@ -1,4 +1,4 @@
-"""A fit as one zip archive: manifest.json and plain arrays. docs/saving.md has the format.
+"""A fit as one zip archive: manifest.json and plain arrays. docs/scale.md has the format.
 
 Reading never unpickles and never imports: a type in the manifest is looked up in `TYPES`.
 """

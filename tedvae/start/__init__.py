@@ -13,18 +13,19 @@ from pyro.distributions import constraints
 from torch import Tensor
 
 from tedvae.features import Inputs
-from tedvae.likelihoods import Likelihood
+from tedvae.likelihoods import Likelihood, Normal
 from tedvae.rows import Rows
 from tedvae.start import roles
 from tedvae.start.blocks import Blocks, fill, link_strengths
 from tedvae.start.factors import Sources, find_sources
+from tedvae.start.noise import reweight
 from tedvae.start.problem import Problem
-from tedvae.start.regression import Regression, Search
+from tedvae.start.regression import Regression, Search, regress
 from tedvae.start.roles import Structure
 from tedvae.treatments import Arms, Treatment
 
 ENTANGLED = 2.8  # of `Search.interaction_evidence`
-ROUNDS = (5, 6)  # of the outcome's search: before and after it is narrowed
+ROUNDS = (5, 3)  # of the outcome's search: before it is narrowed, and after each look at the noise
 
 
 class Start(NamedTuple):
@@ -32,6 +33,7 @@ class Start(NamedTuple):
     structure: Structure
     propensity: list[Regression]
     outcome: Regression
+    noise: Regression | None  # of the log scale of a normal outcome, if that differs by row
     blocks: Blocks
     outcome_home: Tensor  # the block that holds the outcome's scores: z_y if they fit, else z_c
 
@@ -92,8 +94,12 @@ def find_start(
     members: int,
     dims: Sequence[int],
     seed: int,
+    free_noise: bool,
 ) -> Start:
-    """`dims` are the most dimensions that z_t, z_c and z_y may have."""
+    """`dims` are the most dimensions that z_t, z_c and z_y may have.
+
+    With `free_noise`, a normal outcome's noise may come to differ by row.
+    """
     structure = find_structure(inputs, rows, treatment, likelihood, seed)
     rng, values = np.random.default_rng(seed), inputs(rows.x)
     count = len(values)
@@ -106,8 +112,9 @@ def find_start(
     )
     search.widen(pairs=True)
     room, outcome_home = list(dims), 2 if dims[2] >= treatment.size else 1
-    # An index takes a dimension, and factors come first.
-    if room[outcome_home] > treatment.size + min(int((structure.direct[1] > 0.5).sum()), 8):
+    # An index and the noise take dimensions, and factors come first.
+    spare = room[outcome_home] - treatment.size - min(int((structure.direct[1] > 0.5).sum()), 7)
+    if spare > 0:
         search.try_index(list(range(count)))
     for _ in range(ROUNDS[0]):
         search.round()
@@ -119,11 +126,15 @@ def find_start(
         structure.link[1, suspects] = 0.5
     instruments = suspects & _instruments(structure)
     search.narrow(instruments.nonzero()[:, 0].tolist())
-    for _ in range(ROUNDS[1]):
-        search.round()
+    noise, varying = None, likelihood == Normal(varying_noise=True)
+    for _ in range(2):
+        if spare > treatment.size and (varying or (free_noise and likelihood == Normal())):
+            noise = reweight(search, always=varying)
+        for _ in range(ROUNDS[1]):
+            search.round()
 
     outcome = search.result()
-    room[outcome_home] -= treatment.size + bool(outcome.indexed)
+    room[outcome_home] -= treatment.size * (2 if noise else 1) + bool(outcome.indexed)
 
     comparisons = treatment.comparisons(rows.t)
     if room[1] < len(comparisons):
@@ -131,11 +142,11 @@ def find_start(
     room[1] -= len(comparisons)
     allowed = (~instruments & (structure.roles != roles.RISK)).nonzero()[:, 0].tolist()
     propensity = [
-        _propensity(pose(values, response, rows, kind), allowed, members, rng)
+        regress(pose(values, response, rows, kind), allowed, members, rng).result()
         for kind, response in comparisons
     ]
     blocks = fill(structure, values, rows, room)
-    return Start(sources, structure, propensity, outcome, blocks, torch.tensor(outcome_home))
+    return Start(sources, structure, propensity, outcome, noise, blocks, torch.tensor(outcome_home))
 
 
 def _instruments(structure: Structure) -> Tensor:
@@ -151,13 +162,3 @@ def _assignment(inputs: Tensor, rows: Rows, allowed: Tensor) -> Tensor:
     gram = values @ values.T + (50 + 4 * len(values)) * torch.eye(len(values))
     weights = torch.linalg.solve(gram, values @ (t - t.mean()))
     return (weights / (weights @ values).std().add(1e-9))[None]
-
-
-def _propensity(
-    problem: Problem, allowed: Sequence[int], members: int, rng: np.random.Generator
-) -> Regression:
-    search = Search(problem, allowed, members, rng)
-    search.widen(pairs=False)
-    for _ in range(4):
-        search.round()
-    return search.result()

@@ -28,6 +28,7 @@ class Problem:
     moments: Callable[[Tensor], tuple[Tensor, Tensor]]  # location to mean and variance
     bounded: bool  # a bounded response has no outliers
     dispersed: bool  # false if the mean fixes the variance
+    noise: Tensor | float = 1.0  # multiplies each row's standard deviation
 
     @cached_property
     def linear(self) -> bool:
@@ -44,7 +45,7 @@ class Problem:
             location = location.detach().requires_grad_()
             mean, variance = self.moments(location)
             (slope,) = torch.autograd.grad(mean.sum(), location)
-        deviation = variance.detach().clamp_min(1e-4).sqrt()
+        deviation = variance.detach().clamp_min(1e-4).sqrt() * self.noise
         return (self.response - mean.detach()) / deviation, slope / deviation
 
     def centre(self) -> float:

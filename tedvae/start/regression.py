@@ -111,13 +111,16 @@ class Search:
         ends = np.cumsum([len(family.products) for family in self.families.values()]).tolist()
         return dict(zip(self.families, map(slice, [0, *ends], ends), strict=False))
 
+    def location(self) -> Tensor:
+        return self.centre + self.score + (self.index.evaluate()[2] if self.index else 0)
+
     def _linearise(self) -> tuple[Tensor, Tensor, Tensor]:
         """Weighted residuals, the weight of each row, and what the design must reproduce."""
-        problem, location, offset = self.problem, self.score, torch.zeros(())
+        problem, location, offset = self.problem, self.location(), torch.tensor(-self.centre)
         if self.index:
-            index, _, height, slope = self.index.evaluate()
-            location, offset = location + height, slope * index
-        residual, gain = problem.linearise(location + self.centre)
+            index, _, _, slope = self.index.evaluate()
+            offset = offset + slope * index
+        residual, gain = problem.linearise(location)
         weight = problem.weight
         if self.rounds and not problem.bounded:
             weight = weight * (OUTLIER * self.dispersion**0.5 / residual.abs()).clamp_max(1)
@@ -274,3 +277,14 @@ class Search:
             posterior.shared.float(),
             posterior.own.float(),
         )
+
+
+def regress(
+    problem: Problem, allowed: Sequence[int], members: int, rng: np.random.Generator
+) -> Search:
+    """A short search without pairs or an index, for what matters less than the outcome's mean."""
+    search = Search(problem, allowed, members, rng)
+    search.widen(pairs=False)
+    for _ in range(4):
+        search.round()
+    return search
