@@ -45,6 +45,11 @@ class Inputs(NamedTuple):
                 centre[index], spread[index] = robust_moments(seen)
         return cls(covariate, code, centre, spread)
 
+    def categories(self, least: int) -> list[list[int]]:
+        """The indicators of each covariate that has at least `least` levels."""
+        columns = self.covariate[self.code == least - 1]
+        return [(self.covariate == column).nonzero()[:, 0].tolist() for column in columns]
+
     def read(self, x: Tensor) -> Tensor:
         values, code = x.T[self.covariate], self.code[:, None]
         coded = torch.where(values.isnan() | (code == VALUE), values, values == code)

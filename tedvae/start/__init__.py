@@ -25,6 +25,7 @@ from tedvae.start.roles import Structure
 from tedvae.treatments import Arms, Treatment
 
 ENTANGLED = 2.8  # of `Search.interaction_evidence`
+MANY_LEVELS = 5  # a covariate with this many learns how much its own levels differ
 ROUNDS = (5, 3)  # of the outcome's search: before it is narrowed, and after each look at the noise
 
 
@@ -107,9 +108,9 @@ def find_start(
     sources = structure.sources._replace(assignment=_assignment(values, rows, ~suspects[:count]))
     values = sources(values)
 
-    search = Search(
-        pose(values, rows.y, rows, likelihood, treatment), range(len(values)), members, rng
-    )
+    problem = pose(values, rows.y, rows, likelihood, treatment)
+    problem.categories = inputs.categories(MANY_LEVELS)
+    search = Search(problem, range(len(values)), members, rng)
     search.widen(pairs=True)
     room, outcome_home = list(dims), 2 if dims[2] >= treatment.size else 1
     # An index and the noise take dimensions, and factors come first.

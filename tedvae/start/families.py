@@ -25,6 +25,8 @@ class Family:
     variance: Tensor
     lasting: float = 0.05  # its share of LEAST_FREEDOM, so that intervals allow for what it may do
     sceptical: bool = True
+    share: float = 1.0  # of the freedom that is kept, if it was split off from a larger family
+    exclusive: bool = False  # each row has just one of the products
     stretch: Tensor = field(default_factory=lambda: torch.ones(1).double())  # per product
 
     def root(self, contrasts: Tensor) -> Tensor:
@@ -50,9 +52,9 @@ class Family:
         least = (
             torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting + MISSED * found * self.sceptical
         )
-        variance = torch.maximum(self.variance * seen / doubt, least) / expected
+        variance = torch.maximum(self.variance * seen / doubt, self.share * least) / expected
         variance = variance.clamp(self.variance / 30, self.variance * 10)
-        self.variance = variance.clamp(1e-10, 2 / count)
+        self.variance = variance.clamp(1e-10, 2 if self.exclusive else 2 / count)
 
 
 def intercepts(problem: Problem) -> dict[str, Family]:
@@ -73,19 +75,26 @@ def wide_families(problem: Problem, dictionary: Dictionary) -> dict[str, Family]
     slope = dict(zip(dictionary.allowed, dictionary.find("slope", ranked), strict=True))
     ramps = {index: dictionary.find("ramp", [index]) for index in ranked}
     paired = ranked[: int((2 * MOST_PAIRS / arms) ** 0.5)]
+    sloped = ranked[: MOST_SLOPES // arms]
+    categories = [[index for index in levels if index in sloped] for levels in problem.categories]
+    in_category = {index for levels in categories for index in levels}
     products: dict[str, list] = {
-        "slopes": [(slope[index],) for index in ranked[: MOST_SLOPES // arms]],
+        "slopes": [(slope[index],) for index in sloped if index not in in_category],
         "ramps": [(unit,) for index in ranked for unit in ramps[index]][: MOST_RAMPS // arms],
         "pairs": [
             (slope[a], slope[b]) for a in paired for b in paired if a < b or (a == b and ramps[a])
         ],
     }
     variance = FIRST_VARIANCE * problem.contrast_scale.double().square()
-    return {
+    found = {
         name: Family(members, variance / len(members), 0.05 if name == "pairs" else 1.0)
         for name, members in products.items()
         if members
     }
+    for number, levels in enumerate(filter(None, categories)):
+        members, share = [(slope[index],) for index in levels], len(levels) / len(sloped)
+        found[f"category {number}"] = Family(members, variance, 1.0, share=share / 2, exclusive=True)
+    return found
 
 
 def index_families(problem: Problem, slopes: list[int]) -> dict[str, Family]:

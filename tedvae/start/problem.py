@@ -1,6 +1,6 @@
 """A regression to solve, and its reduction to weighted least squares."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -28,6 +28,7 @@ class Problem:
     moments: Callable[[Tensor], tuple[Tensor, Tensor]]  # location to mean and variance
     bounded: bool  # a bounded response has no outliers
     dispersed: bool  # false if the mean fixes the variance
+    categories: Sequence[list[int]] = ()  # the indicators of each covariate with many levels
     noise: Tensor | float = 1.0  # multiplies each row's standard deviation
 
     @cached_property
