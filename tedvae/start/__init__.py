@@ -15,7 +15,7 @@ from torch import Tensor
 from tedvae.features import Inputs
 from tedvae.likelihoods import Likelihood, Normal
 from tedvae.rows import Rows
-from tedvae.start import roles
+from tedvae.start import roles, surfaces
 from tedvae.start.blocks import Blocks, fill, link_strengths
 from tedvae.start.factors import Sources, find_sources
 from tedvae.start.noise import reweight
@@ -126,13 +126,22 @@ def find_start(
     ):
         structure.link[1, suspects] = 0.5
     instruments = suspects & _instruments(structure)
+    relevant = surfaces.most_used(search)
     search.narrow(instruments.nonzero()[:, 0].tolist())
-    noise, varying = None, likelihood == Normal(varying_noise=True)
-    for _ in range(2):
-        if spare > treatment.size and (varying or (free_noise and likelihood == Normal())):
-            noise = reweight(search, always=varying)
+
+    varying = likelihood == Normal(varying_noise=True)
+    may_vary = spare > treatment.size and (varying or (free_noise and likelihood == Normal()))
+
+    def refine() -> Regression | None:
+        noise = reweight(search, always=varying) if may_vary else None
         for _ in range(ROUNDS[1]):
             search.round()
+        return noise
+
+    offered = surfaces.offer(search, relevant)
+    refine()
+    surfaces.prune(search, offered)
+    noise = refine()
 
     outcome = search.result()
     room[outcome_home] -= treatment.size * (2 if noise else 1) + bool(outcome.indexed)

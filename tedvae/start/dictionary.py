@@ -18,7 +18,7 @@ CURVED_INPUTS = 64  # the most inputs that get more than a slope
 PROPOSAL_CELLS = 2e7  # rows times units kept in memory for proposals
 NEW_CANDIDATES = 250
 PARENTS = 150
-KIND_PRIOR = {"slope": 0.35, "curve": 0.2, "step": 0.25, "hinge": 0.2, "ramp": 0.1}
+KIND_PRIOR = {"slope": 0.35, "curve": 0.2, "step": 0.25, "hinge": 0.2, "ramp": 0.1, "slant": 1e-3}
 DISTINCT_KNOTS = 16
 PRIOR_USES = 5.0
 SHARED_ODDS = 1.0  # of a term that all arms share, against one that they do not
@@ -33,7 +33,7 @@ class Term(NamedTuple):
 
 
 class Dictionary:
-    """Slopes, curves, steps, hinges and ramps of the `allowed` inputs."""
+    """Slopes, curves, steps, hinges, ramps and slants of the `allowed` inputs."""
 
     def __init__(self, problem: Problem, allowed: Sequence[int]):
         inputs = problem.inputs
@@ -107,6 +107,10 @@ class Dictionary:
                 units += [unit("hinge", side, knot, 0, math.inf) for knot in coarse]
             edges = np.unique(np.quantile(values, [0.01, 0.15, 0.38, 0.62, 0.85, 0.99]))
             units += [unit("ramp", 1, low, 0, high - low) for low, high in pairwise(edges)]
+            # Slants are ramps that are centred on zero, so that their products favour no corner.
+            edges = np.unique(np.quantile(values, np.linspace(0.02, 0.98, 5)))
+            for low, high in pairwise(edges):
+                units.append(unit("slant", 1, (low + high) / 2, (low - high) / 2, (high - low) / 2))
         return units
 
     def find(self, kind: str, inputs: Sequence[int]) -> list[int]:

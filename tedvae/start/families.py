@@ -24,8 +24,8 @@ class Family:
     products: list[tuple[int, ...]]
     variance: Tensor
     lasting: float = 0.05  # its share of LEAST_FREEDOM, so that intervals allow for what it may do
-    sceptical: bool = True
-    share: float = 1.0  # of the freedom that is kept, if it was split off from a larger family
+    missed: float = 1.0  # its share of MISSED
+    scepticism: float = 1.0  # its multiple of SCEPTICISM
     exclusive: bool = False  # each row has just one of the products
     stretch: Tensor = field(default_factory=lambda: torch.ones(1).double())  # per product
 
@@ -48,11 +48,9 @@ class Family:
         learned = (torch.eye(len(directions)) - covariance).sum(0)
         expected = (directions * (learned @ directions)).sum(0).clamp_min(1e-12)
         is_effect = (torch.arange(len(contrasts)) > 0).long()
-        doubt = 1 + self.sceptical * torch.tensor(SCEPTICISM)[is_effect] * (2 / count) ** 0.5
-        least = (
-            torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting + MISSED * found * self.sceptical
-        )
-        variance = torch.maximum(self.variance * seen / doubt, self.share * least) / expected
+        doubt = 1 + self.scepticism * torch.tensor(SCEPTICISM)[is_effect] * (2 / count) ** 0.5
+        least = torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting + MISSED * found * self.missed
+        variance = torch.maximum(self.variance * seen / doubt, least) / expected
         variance = variance.clamp(self.variance / 30, self.variance * 10)
         self.variance = variance.clamp(1e-10, 2 if self.exclusive else 2 / count)
 
@@ -92,8 +90,8 @@ def wide_families(problem: Problem, dictionary: Dictionary) -> dict[str, Family]
         if members
     }
     for number, levels in enumerate(filter(None, categories)):
-        members, share = [(slope[index],) for index in levels], len(levels) / len(sloped)
-        found[f"category {number}"] = Family(members, variance, 1.0, share=share / 2, exclusive=True)
+        members, share = [(slope[index],) for index in levels], len(levels) / len(sloped) / 2
+        found[f"category {number}"] = Family(members, variance, share, share, exclusive=True)
     return found
 
 
@@ -104,6 +102,6 @@ def index_families(problem: Problem, slopes: list[int]) -> dict[str, Family]:
     stretch = torch.ones(len(slopes)).double()
     return {
         "direction": Family([(unit,) for unit in slopes], shared, stretch=stretch),
-        "line": Family([()], 0.3 * scale, sceptical=False),
-        "bends": Family([()] * 3, 0.1 * scale, sceptical=False),
+        "line": Family([()], 0.3 * scale, missed=0, scepticism=0),
+        "bends": Family([()] * 3, 0.1 * scale, missed=0, scepticism=0),
     }

@@ -104,10 +104,10 @@ class Search:
         self.pool, self.posterior, self.rounds = pool, posterior, self.rounds + 1
         self._learn()
 
-    def _products(self) -> list[tuple[int, ...]]:
+    def products(self) -> list[tuple[int, ...]]:
         return [units for family in self.families.values() for units in family.products]
 
-    def _spans(self) -> dict[str, slice]:
+    def spans(self) -> dict[str, slice]:
         ends = np.cumsum([len(family.products) for family in self.families.values()]).tolist()
         return dict(zip(self.families, map(slice, [0, *ends], ends), strict=False))
 
@@ -132,13 +132,13 @@ class Search:
 
     def _gram(self, pool: list[Term], gain: Tensor, response: Tensor) -> Tensor:
         """Inner products of the design's columns, skipping those that an arm leaves at zero."""
-        problem, products = self.problem, self._products()
+        problem, products = self.problem, self.products()
         count, size = len(products), len(products) * len(problem.basis)
         contrasts = self.term_scale * problem.contrasts[[term.contrast for term in pool]]
         gram = torch.zeros(2 * [size + len(pool) + 1], dtype=torch.float64)
         if self.index:
             index, shapes, _, slope = self.index.evaluate()
-            direction = self._spans()["direction"]
+            direction = self.spans()["direction"]
         for arms, chunks in problem.runs():
             live = contrasts[:, arms].any(1).nonzero()[:, 0]
             terms = self.dictionary.terms(products + [pool[i].units for i in live.tolist()])
@@ -164,7 +164,7 @@ class Search:
         return gram
 
     def _learn(self) -> None:
-        problem, posterior, spans = self.problem, self.posterior, self._spans()
+        problem, posterior, spans = self.problem, self.posterior, self.spans()
         if problem.dispersed:
             spare = max(float(problem.weight.sum()) - posterior.total_freedom, 1)
             self.dispersion = max(self.dispersion * posterior.squared_error / spare, 1e-4)
@@ -188,7 +188,7 @@ class Search:
             0, picks.flatten(), shares.flatten(0, 1)
         )
         weights = torch.cat([weights, chosen.T / len(picks)], 1)
-        terms = self.dictionary.terms(self._products() + [term.units for term in union])
+        terms = self.dictionary.terms(self.products() + [term.units for term in union])
         wide = torch.zeros_like(weights)
         wide[:, 1 : len(posterior.root)] = weights[:, 1 : len(posterior.root)]
         both = torch.stack([weights, wide])
@@ -217,7 +217,7 @@ class Search:
         """The effective parameters of the pairs, in units of what chance alone would give them."""
         if "pairs" not in self.families:
             return 0.0
-        freedom = self.posterior.freedom[self._spans()["pairs"]]
+        freedom = self.posterior.freedom[self.spans()["pairs"]]
         return float(freedom.sum()) / (2 * len(freedom)) ** 0.5
 
     def narrow(self, forbidden: list[int]) -> None:
@@ -249,7 +249,7 @@ class Search:
         return np.mean([1 - (1 - visits @ reads).prod(0) for visits in self.chances], 0)[:-1]
 
     def result(self) -> Regression:
-        problem, products, posterior = self.problem, self._products(), self.posterior
+        problem, products, posterior = self.problem, self.products(), self.posterior
         union, picks, contrasts = self._chosen()
         # A term may not grow far beyond what its own arm's rows have shown.
         terms = self.dictionary.terms(term.units for term in union)
