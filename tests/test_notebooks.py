@@ -10,7 +10,11 @@ from nbclient import NotebookClient
 from tedvae import likelihoods, priors
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
-QUICK = "from tedvae import fitting; fitting._least_steps = lambda fit: 10"
+QUICK = """
+import graphviz, tedvae.fitting
+tedvae.fitting._least_steps = lambda fit: 10
+del graphviz.jupyter_integration.JupyterIntegration._repr_mimebundle_  # drawing needs `dot`
+"""
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -35,12 +35,14 @@ class Family:
         root = torch.linalg.cholesky(covariance) * self.stretch.sqrt()[:, None, None]
         return root.expand(len(self.products), -1, -1)
 
-    def learn(self, contrasts: Tensor, mean: Tensor, covariance: Tensor, found: Tensor) -> None:
+    def learn(
+        self, contrasts: Tensor, mean: Tensor, covariance: Tensor, found: Tensor, caution: float
+    ) -> None:
         """One fixed-point step towards the variances of highest evidence (MacKay 1992).
 
         `mean` (members, basis, products) and `covariance` (products, basis, basis) are the
         posterior of the standardised weights. `found` counts the chosen terms of each contrast:
-        where the search found many, it will have missed some.
+        where the search found many, it will have missed some. `caution` scales LEAST_FREEDOM.
         """
         count = len(self.products)
         directions = torch.linalg.solve(self.root(contrasts)[0], contrasts.T)
@@ -49,7 +51,8 @@ class Family:
         expected = (directions * (learned @ directions)).sum(0).clamp_min(1e-12)
         is_effect = (torch.arange(len(contrasts)) > 0).long()
         doubt = 1 + self.scepticism * torch.tensor(SCEPTICISM)[is_effect] * (2 / count) ** 0.5
-        least = torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting + MISSED * found * self.missed
+        least = torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting * caution
+        least = least + MISSED * found * self.missed
         variance = torch.maximum(self.variance * seen / doubt, least) / expected
         variance = variance.clamp(self.variance / 30, self.variance * 10)
         self.variance = variance.clamp(1e-10, 2 if self.exclusive else 2 / count)

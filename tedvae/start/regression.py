@@ -170,13 +170,17 @@ class Search:
             self.dispersion = max(self.dispersion * posterior.squared_error / spare, 1e-4)
         used = torch.tensor([term.contrast for terms in self.chosen for term in terms]).long()
         found = used.bincount(minlength=len(problem.contrasts)) / len(self.chosen)
+        # Quiet rows say little about noisy ones, where effects are often larger.
+        caution = 2 if isinstance(problem.noise, Tensor) else 1
         for name, family in self.families.items():
             mean, covariance = posterior.family_mean[..., spans[name]], posterior.covariance
             if name == "direction":  # a Student-t prior: few inputs make up the index
                 square = mean[:, 0].square().mean(0) + covariance[spans[name], 0, 0]
                 family.stretch = (family.stretch * square + 0.1) / 1.1
             elif name != "intercept":
-                family.learn(problem.contrasts.double(), mean, covariance[spans[name]], found)
+                family.learn(
+                    problem.contrasts.double(), mean, covariance[spans[name]], found, caution
+                )
 
         weights = posterior.family_weights()
         if self.index:
