@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 from torch import Tensor
+from torch.distributions import Distribution
 from torch.nn.utils import parameters_to_vector
 
 from tedvae.model import Model
-from tedvae.networks.encoders import Structured
+from tedvae.networks.encoders import Frame, Structured
 from tedvae.networks.heads import Head
 from tedvae.rows import Rows
 
@@ -20,6 +21,9 @@ def initialise(model: Model, rows: Rows, all_x: Tensor) -> None:
     features = model.features(rows.x)
     w = model.weight_posterior().sample()
     encoders = (model.encoder_t, model.encoder_c, model.encoder_y)
+    for encoder, prior in zip(encoders, (model.prior_t, model.prior_c, model.prior_y), strict=True):
+        if isinstance(encoder.frame, Frame):
+            _match(encoder.frame, prior())
     for body in (encoder.body for encoder in encoders):
         if isinstance(body, Structured):
             for scores, given in body.scores:
@@ -35,6 +39,13 @@ def initialise(model: Model, rows: Rows, all_x: Tensor) -> None:
         _fit_offsets(head, rows.t, ~rows.t.isnan(), head.raw(w, z_t, z_c, None))
     for head in dict.fromkeys([model.y_head, model.aux_y_head]):
         _fit_offsets(head, rows.y, rows.complete, head.raw(w, z_c, z_y, rows.t.nan_to_num()))
+
+
+def _match(frame: Frame, prior: Distribution) -> None:
+    """Give standardised factors the prior's centre and spread. Quantiles exist for every prior."""
+    low, middle, high = prior.sample((4000,)).quantile(torch.tensor([0.159, 0.5, 0.841]), 0)
+    frame.shift.copy_(middle[:, None])
+    frame.log_gain.copy_(((high - low) / 2).log()[:, None])
 
 
 def _fit_offsets(head: Head, value: Tensor, seen: Tensor, raw: list[Tensor]) -> None:

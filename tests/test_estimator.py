@@ -1,6 +1,7 @@
 """Answers against known truth, and what a fit leaves untouched."""
 
 import random
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import torch
 from conftest import default, fit_study, quick, small_paper, study
 from pandas.testing import assert_frame_equal
 
-from tedvae import DivergenceError, NotFittedError, datasets, metrics, training
+from tedvae import DivergenceError, NotFittedError, datasets, likelihoods, metrics, training
 
 
 def test_a_confounded_effect_is_recovered(blocks, blocks_fit):
@@ -197,3 +198,40 @@ def test_metrics():
     assert metrics.coverage([0, 0], [1, 1], [0.5, 2]) == 0.5
     with pytest.raises(ValueError, match="shapes"):
         metrics.pehe(np.zeros((3, 1)), np.zeros(3))
+
+
+def test_noisy_rows_count_for_less(table):
+    noise = np.exp(table.score) * np.random.default_rng(5).normal(size=len(table))
+    uneven = table.assign(y=table.age / 5 + table.t * (2 + table.score) + noise)
+    chosen, constant = (
+        fit_study(default(likelihood=likelihood), uneven)
+        for likelihood in (None, likelihoods.Normal())
+    )
+    assert "varying_noise=True" in chosen.summary()["Outcome"]
+    errors = [metrics.pehe(fit.cate()["mean"], 2 + table.score) for fit in (chosen, constant)]
+    assert errors[0] < min(0.2, errors[1] / 2)
+    sd = chosen.posterior_predictive().y.std()
+    assert np.corrcoef(np.log(sd), table.score)[0, 1] > 0.95
+    assert_frame_equal(deepcopy(chosen).cate(), chosen.cate())
+
+
+def test_even_noise_stays_constant(fit):
+    assert "varying_noise=False" in fit.summary()["Outcome"]
+
+
+def test_a_smooth_effect_of_two_covariates_is_recovered():
+    rng = np.random.default_rng(3)
+    x, t = rng.normal(size=(1500, 6)), rng.integers(0, 2, 1500)
+    effect = 3 * np.exp(-(x[:, 0] ** 2) - x[:, 1] ** 2)
+    y = np.sin(2 * x[:, 2]) + t * effect + 0.3 * rng.normal(size=1500)
+    assert metrics.pehe(default().fit(x, y, t).cate()["mean"], effect) < 0.25 * effect.std()
+
+
+def test_effects_that_differ_by_site_are_covered():
+    rng = np.random.default_rng(4)
+    site, t = rng.integers(0, 40, 2000), rng.integers(0, 2, 2000)
+    x = pd.DataFrame(rng.normal(size=(2000, 5))).assign(site=[f"s{i}" for i in site])
+    effect = rng.normal(1, 0.5, 40)[site]
+    cate = default().fit(x, x[0] + t * effect + rng.normal(size=2000), t).cate()
+    assert metrics.pehe(cate["mean"], effect) < 0.7 * effect.std()
+    assert metrics.coverage(cate["lower"], cate["upper"], effect) > 0.85
