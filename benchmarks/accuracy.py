@@ -1,11 +1,9 @@
 """Error, coverage, time and memory of TEDVAE and its peers on one suite."""
 
-import shutil
-
 import pandas as pd
 
 from benchmarks import harness
-from benchmarks.methods import METHODS
+from benchmarks.methods import METHODS, runnable
 from benchmarks.suites import SUITES
 from tedvae import metrics
 
@@ -36,9 +34,7 @@ def main():
     options = parser.parse_args()
 
     suite = SUITES[options.suite]
-    methods = options.methods or [
-        m for m in suite.methods if m != "bart" or shutil.which("Rscript")
-    ]
+    methods = options.methods or runnable(suite.methods)
     path = options.out / f"{options.suite}{'_tuning' * options.tuning}.csv"
     keys = [
         {"group": group, "case": case, "method": method}

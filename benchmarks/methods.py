@@ -3,6 +3,7 @@
 The effects are a table with "mean" and, where the method has intervals, "lower" and "upper".
 """
 
+import shutil
 import subprocess
 import tempfile
 from functools import partial
@@ -142,6 +143,10 @@ def cevae(train):
         return table(spread * model.ite(rows, batch_size=500).numpy())
 
     return predict
+
+
+def runnable(names):
+    return [name for name in names if name != "bart" or shutil.which("Rscript")]
 
 
 METHODS = {

@@ -8,16 +8,16 @@ import time
 import pandas as pd
 
 from benchmarks import harness
-from benchmarks.methods import METHODS
+from benchmarks.methods import METHODS, runnable
 from benchmarks.simulations import simulate
-from benchmarks.suites import SUITES
+from benchmarks.suites import PEERS, SUITES
 from tedvae import TEDVAE
 
 RACES = {
-    "IHDP, fit and predict": ("ihdp", "IHDP A", (11, 12), "cevae"),
-    "IHDP B, fit and predict": ("ihdp", "IHDP B", (11, 12), "cevae"),
-    "ACIC, fit and predict": ("acic", "ACIC", (1, 5), "bcf"),
-    "100,000 new rows, predict": ("ihdp", "IHDP A", (11,), "bcf"),
+    "IHDP A, fit and predict": ("ihdp", "IHDP A", (11, 12, 13), PEERS[1:]),
+    "IHDP B, fit and predict": ("ihdp", "IHDP B", (11, 12, 13), PEERS[1:]),
+    "ACIC, fit and predict": ("acic", "ACIC", (1, 5), PEERS[1:-1]),
+    "100,000 new rows, predict": ("ihdp", "IHDP A", (11,), ("bcf",)),
 }
 CALLS = {
     "cate": lambda fit, table: fit.cate(table),
@@ -73,9 +73,9 @@ def main():
     options = harness.parser(__doc__).parse_args()
     keys = [
         {"task": task, "case": case, "method": method}
-        for task, (*_, cases, peer) in RACES.items()
+        for task, (*_, cases, peers) in RACES.items()
         for case in cases
-        for method in ("tedvae", peer)
+        for method in runnable(("tedvae", *peers))
     ]
     results = harness.run(options.out / "speed.csv", race, keys, data=options.data)
     harness.write_table(results, ["task", "method"], options.out / "speed.md")

@@ -79,15 +79,17 @@ class Suite:
         return [(group, number) for number in numbers for group in self.groups]
 
 
-def sweep_suite(simulator, grid, figure=figures.curves, **options):
+def sweep_suite(simulator, grid, figure=figures.curves, seeds=2, **options):
     groups = tuple(f"{name}={value}" for name, values in grid.items() for value in values)
-    return Suite(partial(sweep, simulator), groups, range(100, 102), figure=figure, **options)
+    return Suite(
+        partial(sweep, simulator), groups, range(100, 100 + seeds), figure=figure, **options
+    )
 
 
 SUITES = {
     "ihdp": Suite(ihdp, ("IHDP A", "IHDP B"), range(11, 51), range(1, 11)),
     "acic": Suite(acic, ("ACIC",), ACIC_PUBLISHED, ACIC_TUNING),
-    "twins": Suite(twins, ("Twins",), range(100, 115), headline="ate_error"),
+    "twins": Suite(twins, ("Twins",), range(100, 110), headline="ate_error"),
     "simulations": Suite(simulation, tuple(simulations.TRAIN_ROWS), range(100, 105)),
     **{
         name: sweep_suite(getattr(datasets, name), grid, methods=("tedvae", "cevae"))
@@ -103,5 +105,6 @@ SUITES = {
         {"instrument_strength": (1, 4), "treated_share": (0.1,), "outcome_scale": (4,)},
         methods=("tedvae", "no_z_t", "no_z_c", "no_z_y"),
         figure=figures.radar,
+        seeds=4,
     ),
 }

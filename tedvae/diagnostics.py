@@ -13,6 +13,7 @@ from tedvae.comparison import residuals_on
 from tedvae.fit import Fit, Study
 from tedvae.results import number
 from tedvae.robust import Robust, sampling_variance
+from tedvae.training import USUAL_STEPS
 
 MOST_ROWS = 100_000
 SURPRISE = 0.01  # the p-value below which a test fires
@@ -62,7 +63,8 @@ def convergence(fit: Fit) -> Line:
     loss = history["loss"].to_numpy() / (1 + max(fit.model.alpha_t, fit.model.alpha_y))
     late = loss[len(loss) * 2 // 3 - 1] - loss[-1]
     detail = f"The loss changed by {-late:.3f} nats per row over the last third of training."
-    brevity = max(150 / history["step"].iloc[-1], 1) ** 2  # a short fit has little time to fall
+    # A short fit has little time to fall.
+    brevity = max(USUAL_STEPS / history["step"].iloc[-1], 1) ** 2
     return _judged(late, late * brevity > 0.03, detail, "Train for more steps.")
 
 

@@ -17,7 +17,7 @@ from tedvae.schema import Schema
 from tedvae.schema.table import Table
 from tedvae.settings import Settings
 from tedvae.start import find_start
-from tedvae.training import InMemory, Progress, Schedule, Shards, train
+from tedvae.training import USUAL_STEPS, InMemory, Progress, Schedule, Shards, train
 
 WHOLE_START = 20_000  # rows; beyond them the start's sample grows with the root of the rows
 LARGEST_START = 150_000
@@ -129,7 +129,7 @@ def _least_steps(fit: Fit) -> int:
     priors = (settings.prior_t, settings.prior_c, settings.prior_y, settings.weight_prior)
     usual = fit.schema.outcome.likelihood in (likelihoods.Normal(), likelihoods.Bernoulli())
     usual |= fit.start.noise is not None
-    return 150 if usual and all(prior is None for prior in priors) else 500
+    return USUAL_STEPS if usual and all(prior is None for prior in priors) else 500
 
 
 def _device(name: str) -> torch.device:

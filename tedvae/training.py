@@ -20,6 +20,7 @@ from tedvae.model import Model
 from tedvae.rows import Rows
 from tedvae.settings import Settings
 
+USUAL_STEPS = 120  # enough for a default fit of a small table
 RECORDS = 10  # of the loss, over a fit
 MONITORED_ROWS = 256
 TERMS = ("x", "t", "y", "aux_t", "aux_y", "z_t", "z_c", "z_y", "weights")

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tedvae.start.algebra import inner_products, upper_inverse
 from tedvae.start.selection import Selection
 
 
@@ -19,16 +20,19 @@ class Posterior:
         size = products * arms
 
         def standardise(rows: Tensor) -> Tensor:
-            by_product = rows.reshape(arms, products, -1).transpose(0, 1)
-            return (root.mT @ by_product).transpose(0, 1).reshape(size, -1)
+            rows = rows.contiguous().view(arms, products, -1)
+            mixed = rows * root.diagonal(dim1=1, dim2=2).T[..., None]
+            for arm in range(1, arms):  # `root` is lower triangular
+                mixed[:arm].addcmul_(root[:, arm, :arm].T[..., None], rows[arm])
+            return mixed.view(size, -1)
 
         top = standardise(gram[:size])
-        identity = torch.eye(size, dtype=gram.dtype)
-        cholesky = torch.linalg.cholesky(standardise(top[:, :size].T) + identity)
-        self.root = root
-        self.shared = torch.linalg.solve_triangular(cholesky.T, identity, upper=True)
-        self.whitened = self.shared.T @ top[:, size:]
-        self.gram = (gram[size:, size:] - self.whitened.T @ self.whitened).numpy()
+        precision = standardise(top[:, :size].T)
+        precision.diagonal().add_(1)
+        cholesky = torch.linalg.cholesky(precision.T)
+        self.root, self.shared = root, upper_inverse(cholesky.T)
+        self.whitened = torch.linalg.solve_triangular(cholesky, top[:, size:], upper=False)
+        self.gram = (gram[size:, size:] - inner_products(self.whitened.T)).numpy()
 
     def condition(self, selections: list[Selection]) -> None:
         """Set `mean` and `own`, each member's part of the covariance's triangular root.

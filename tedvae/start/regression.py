@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tedvae.features import BENDS, Terms, versions
 from tedvae.start import families
+from tedvae.start.algebra import inner_products
 from tedvae.start.dictionary import Dictionary, Term
 from tedvae.start.index import Index
 from tedvae.start.posterior import Posterior
@@ -151,10 +152,11 @@ class Search:
                 parts = [values[:count] * problem.basis[arm, rows] for arm in arms]
                 parts.append(values[count:] * (contrasts[live] @ problem.basis[:, rows]))
                 design = torch.cat([*parts, response[None, rows]])
-                block = block + (design @ design.T).double()
+                block = block + inner_products(design).double()
             wide = (arms[:, None] * count + torch.arange(count)).flatten()
             columns = torch.cat([wide, size + live, torch.tensor([len(gram) - 1])])
-            gram[columns[:, None], columns] += block
+            strip = gram.new_zeros(len(columns), len(gram))
+            gram.index_add_(0, columns, strip.scatter_(1, columns.expand_as(block), block))
         # Keeps the matrix positive definite under single-precision rounding.
         gram.diagonal()[:-1] *= 1 + 1e-5
         if self.index:  # one precise pseudo-observation says that the index has unit variance
