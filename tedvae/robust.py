@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tedvae.fit import Fit, Study
 
-MOST_LEVERAGE = 0.8
+MOST_LEVERAGE = 0.5  # beyond it, one row with an extreme covariate could decide an average
 PROPENSITY_DRAWS = 4  # per member
 UNLIKELY = 0.025
 MOST_UNSUPPORTED = 0.15  # of a population, for one arm

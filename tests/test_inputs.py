@@ -161,7 +161,7 @@ def test_awkward_columns_give_a_sensible_fit():
         ticked=np.where(rng.random(3000) < 0.3, "x", None),
     )
     fit = fit_study(quick(steps=30), awkward)
-    assert fit.ate().lower < 2 < fit.ate().upper < 2.4
+    assert fit.ate().lower < 2 < fit.ate().upper < 2.3
     assert (fit.cate(awkward)["mean"] - effect).abs().mean() < 0.2
     assert "1000000000" in fit.summary()["Missing"] and "'clinic'" in fit.summary()["Pooled"]
 

@@ -61,7 +61,7 @@ class Dictionary:
         cells = min(max(PROPOSAL_CELLS, 1500 * inputs.shape[1]), 4 * PROPOSAL_CELLS)
         self.sample = slice(None, None, math.ceil(inputs.shape[1] * len(self.scored) / cells))
         self.versions = versions(inputs[:, self.sample])
-        self.values = self.terms((unit,) for unit in self.scored).units(self.versions)
+        self.values = self.terms((unit,) for unit in self.scored.tolist()).units(self.versions)
         self.squares, self.contrasts = self.values.square(), problem.contrast_values(self.sample)
 
         # A contrast that is nearly constant would pass a shared term off as an effect.

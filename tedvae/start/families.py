@@ -93,8 +93,10 @@ def wide_families(problem: Problem, dictionary: Dictionary) -> dict[str, Family]
         if members
     }
     for number, levels in enumerate(filter(None, categories)):
-        members, share = [(slope[index],) for index in levels], len(levels) / len(sloped) / 2
-        found[f"category {number}"] = Family(members, variance, share, share, exclusive=True)
+        share = len(levels) / len(sloped) / 2
+        found[f"category {number}"] = Family(
+            [(slope[index],) for index in levels], variance, share, share, exclusive=True
+        )
     return found
 
 
