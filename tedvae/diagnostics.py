@@ -132,7 +132,8 @@ def propensity_calibration(robust: Robust, arm: int) -> Line:
     """Hosmer and Lemeshow's test, over ten groups of rows."""
     known = robust.assigned.any(0)
     chance, taken = robust.propensity[arm, known], robust.assigned[arm, known]
-    groups = np.array_split(np.argsort(chance), 10)
+    # Where chances hardly differ, taking out a row's own pull would sort the rows by their arm.
+    groups = np.array_split(np.argsort(robust.fitted_propensity[0][arm, known]), 10)
     gaps = np.array([(taken[rows] - chance[rows]).sum() for rows in groups])
     variances = np.array([chance[rows] @ (1 - chance[rows]) + 0.5 for rows in groups])
     error, p_value = np.abs(gaps).sum() / len(chance), chdtrc(10, (gaps**2 / variances).sum())

@@ -75,10 +75,14 @@ class Robust:
         )
 
     @cached_property
-    def propensity(self) -> np.ndarray:
-        """Each arm's chance given the confounders. Instruments would only add variance."""
+    def fitted_propensity(self) -> tuple[np.ndarray, np.ndarray]:
+        """The moments of each arm's chance given the confounders, with each row's pull left in."""
         posterior = self.fit.draw(PROPENSITY_DRAWS, num_samples=1)
-        mean, covariance = self._moments(posterior.treatment(self.study.rows.x, _arm_chances))
+        return self._moments(posterior.treatment(self.study.rows.x, _arm_chances))
+
+    @cached_property
+    def propensity(self) -> np.ndarray:
+        mean, covariance = self.fitted_propensity
         own = (mean * self.assigned).sum(0).clip(1e-6, 1 - 1e-6)
         chances = self._without_own(mean, covariance, 1 - own, own * (1 - own))
         chances = np.maximum(chances, mean / 3).clip(1e-9)

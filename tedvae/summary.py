@@ -20,7 +20,7 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
         )
         lines["Treatment"] = f"{schema.treatment.name}: control {', '.join(sizes)}"
     else:
-        known = schema.treatment.to_user(rows.t[~rows.t.isnan()].double())
+        known = schema.treatment.decode(rows.t[~rows.t.isnan()].numpy(), observed=True) + 0.0
         lines["Treatment"] = (
             f"{schema.treatment.name}: a dose from {number(known.min())} to {number(known.max())}"
         )

@@ -235,3 +235,13 @@ def test_effects_that_differ_by_site_are_covered():
     cate = default().fit(x, x[0] + t * effect + rng.normal(size=2000), t).cate()
     assert metrics.pehe(cate["mean"], effect) < 0.7 * effect.std()
     assert metrics.coverage(cate["lower"], cate["upper"], effect) > 0.85
+
+
+def test_rare_large_outcomes_count_in_full():
+    rng = np.random.default_rng(6)
+    x, t = rng.normal(size=(12_000, 2)), rng.integers(0, 3, 12_000)
+    buys = rng.random(12_000) < 0.01 * (1 + t) * (1 + (x[:, 0] > 0))
+    spend = pd.Series(buys * rng.gamma(3, 30, 12_000))
+    fit = default(members=4).fit(x, spend, t, control=0)
+    np.testing.assert_allclose(fit.potential_outcomes().mean(), spend.groupby(t).mean(), atol=0.35)
+    assert (fit.diagnose().xs("propensity calibration", level="check")["verdict"] == "ok").all()

@@ -142,6 +142,7 @@ def find_start(
     refine()
     surfaces.prune(search, offered)
     noise = refine()
+    search.settle()
 
     outcome = search.result()
     room[outcome_home] -= treatment.size * (2 if noise else 1) + bool(outcome.indexed)

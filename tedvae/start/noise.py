@@ -23,7 +23,10 @@ def reweight(search: Search, always: bool) -> Regression | None:
     problem.noise = 1.0
     location = search.location()
     residual = problem.response - location
-    size = residual.abs() + FLOOR * residual.abs().mean()
+    # Where most outcomes are one value, such as zero, discounting loud rows discounts the signal.
+    tied = int(problem.response.unique(return_counts=True)[1].max())
+    floor = FLOOR * max(tied / max(len(residual) - tied, 1), 1)
+    size = residual.abs() + floor * residual.abs().mean()
     if not always and _evidence(size, [problem.inputs[allowed], location[None]], search) < CLEAR:
         return None
 

@@ -1,5 +1,6 @@
 """Choose a regression's terms, and find the normal posterior that its weights start from."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from tedvae.start.selection import Selection
 TERM_SCALE = 0.3  # prior standard deviation of a chosen term's weight
 LOGIT_SCALE = 2.5  # a logit spreads this much more than a standardised response
 OUTLIER = 4.5  # residuals beyond this many standard deviations count for less in the search
+ONE_SIDED = 2.0  # standard errors of the sum of what lies beyond that
 MOST_INDEX_INPUTS = 100
 SWEEPS = 2
 LEAST_PAIRS = 1.0  # of `interaction_evidence`
@@ -56,7 +58,7 @@ class Search:
         self.absorbed = torch.zeros_like(self.score)  # the wide families' part of it
         residual, _ = problem.linearise(self.score + self.centre)
         self.dispersion = float(residual.square().mean()) if problem.dispersed else 1.0
-        self.rounds = 0
+        self.rounds, self.outlier = 0, OUTLIER
         self.term_scale = TERM_SCALE * (LOGIT_SCALE if problem.bounded else 1)
 
     def widen(self, pairs: bool) -> None:
@@ -83,11 +85,25 @@ class Search:
             slopes = self.dictionary.find("slope", inputs)
             self.families |= families.index_families(self.problem, slopes)
 
+    def settle(self) -> None:
+        """Discounting outliers that lie to one side biases the mean, so end by counting them."""
+        residual, _ = self.problem.linearise(self.location())
+        limit = OUTLIER * self.dispersion**0.5
+        excess = (residual - residual.clamp(-limit, limit)) * self.problem.weight
+        if not self.problem.bounded and excess.sum().abs() > ONE_SIDED * excess.norm():
+            self.outlier = math.inf
+            self.dispersion = float(residual.square().mean()) if self.problem.dispersed else 1.0
+            for _ in range(2):
+                self.round(choose=False)
+
     def round(self, choose: bool = True) -> None:
+        """Without `choose`, each member keeps the terms that it has."""
         residual, gain, location = self._linearise()
         # In every other round, also look for single terms in what the families have absorbed.
         target = residual + gain * self.absorbed * (self.rounds % 2 == 0)
-        pool = self.dictionary.propose(self.chosen, target, gain, self.rng) if choose else []
+        pool = self._chosen()[0]
+        if choose:
+            pool = self.dictionary.propose(self.chosen, target, gain, self.rng)
         contrasts = self.problem.contrasts.double()
         root = torch.cat([family.root(contrasts) for family in self.families.values()])
         posterior = Posterior(self._gram(pool, gain, residual + gain * location), root)
@@ -98,7 +114,7 @@ class Search:
             Selection(posterior.gram, log_odds, [position[term] for term in terms])
             for terms in self.chosen
         ]
-        for _ in range(SWEEPS):
+        for _ in range(SWEEPS * choose):
             self.chances = [selection.sweep(self.rng) for selection in selections]
         self.chosen = [[pool[number] for number in s.chosen] for s in selections]
         posterior.condition(selections)
@@ -124,7 +140,7 @@ class Search:
         residual, gain = problem.linearise(location)
         weight = problem.weight
         if self.rounds and not problem.bounded:
-            weight = weight * (OUTLIER * self.dispersion**0.5 / residual.abs()).clamp_max(1)
+            weight = weight * (self.outlier * self.dispersion**0.5 / residual.abs()).clamp_max(1)
             noise = problem.basis @ (weight * residual.square()) / self.dispersion
             noise = (noise + 20) / (problem.basis @ problem.weight + 20)
             weight = weight / (noise.clamp_min(1) @ problem.basis)  # a noisier arm counts for less
