@@ -19,7 +19,7 @@ from tedvae.start.selection import Selection
 
 TERM_SCALE = 0.3  # prior standard deviation of a chosen term's weight
 LOGIT_SCALE = 2.5  # a logit spreads this much more than a standardised response
-OUTLIER = 4.5  # residuals beyond this many standard deviations count for less in the search
+OUTLIER = 2.8  # residuals beyond this many standard deviations count for less in the search
 ONE_SIDED = 2.0  # standard errors of the sum of what lies beyond that
 MOST_INDEX_INPUTS = 100
 SWEEPS = 2
