@@ -132,12 +132,10 @@ def residuals_on(inputs: Tensor, targets: Tensor) -> Tensor:
         part.double() - part.double().mean(1, keepdim=True) for part in (design, targets)
     )
     values, vectors = torch.linalg.eigh(design @ design.T)
-    rotated, tries = vectors.T @ design, []
-    for penalty in torch.logspace(0, 5, 11):
-        shrunk = rotated / (values[:, None] + penalty)
-        leverage = (shrunk * rotated).sum(0) + 1 / design.shape[1]
-        tries.append((targets - targets @ rotated.T @ shrunk) / (1 - leverage))
-    residuals = torch.stack(tries)
+    rotated = vectors.T @ design
+    shrink = 1 / (values + torch.logspace(0, 5, 11)[:, None, None])  # (penalties, 1, features)
+    leverage = shrink @ rotated.square() + 1 / design.shape[1]
+    residuals = (targets - (shrink * (targets @ rotated.T)) @ rotated) / (1 - leverage)
     return residuals[residuals.square().sum(-1).argmin(0), torch.arange(len(targets))]
 
 
