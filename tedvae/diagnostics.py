@@ -61,8 +61,9 @@ def _inputs(fit: Fit, study: Study) -> Tensor:
 def convergence(fit: Fit) -> Line:
     history = pd.DataFrame(fit.history)
     loss = history["loss"].to_numpy() / (1 + max(fit.model.alpha_t, fit.model.alpha_y))
-    late = loss[len(loss) * 2 // 3 - 1] - loss[-1]
-    detail = f"The loss changed by {-late:.3f} nats per row over the last third of training."
+    # Against the earlier best, because rare large outcomes make the loss jitter.
+    late = max(loss[: len(loss) * 2 // 3].min() - loss[-1], 0)
+    detail = f"The last third of training lowered the loss by {late:.3f} nats per row."
     # A short fit has little time to fall.
     brevity = max(USUAL_STEPS / history["step"].iloc[-1], 1) ** 2
     return _judged(late, late * brevity > 0.03, detail, "Train for more steps.")
