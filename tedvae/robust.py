@@ -95,6 +95,12 @@ class Robust:
         least = np.minimum(5 / (count**0.5 * np.log(count)), self.assigned.mean(1) / 10)
         return np.maximum(self.propensity, least[:, None] + 1e-9)
 
+    @cached_property
+    def noise(self) -> np.ndarray:
+        """The variance of each row's outcome, in its own arm."""
+        posterior = self.fit.draw(1, num_samples=1)
+        return posterior.noise_variance(self.study.rows).double().numpy().clip(1e-9)
+
     def outcome_draws(self) -> Iterator[Tensor]:
         arms = torch.arange(self.arms, dtype=torch.float32)
         return self.fit.posterior.outcomes(self.study.rows.x, arms[:, None])
@@ -104,8 +110,7 @@ class Robust:
         mean, covariance = self._moments(chunks)
         own = (mean * self.assigned).sum(0)
         residual = (self.y - own) * self.observed.any(0)
-        noise = self.fit.draw(1, num_samples=1).noise_variance(self.study.rows).double().numpy()
-        self.outcomes = self._without_own(mean, covariance, residual, noise.clip(1e-9))
+        self.outcomes = self._without_own(mean, covariance, residual, self.noise)
         return self.outcomes
 
     @cached_property

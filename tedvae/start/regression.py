@@ -101,9 +101,10 @@ class Search:
         residual, gain, location = self._linearise()
         # In every other round, also look for single terms in what the families have absorbed.
         target = residual + gain * self.absorbed * (self.rounds % 2 == 0)
-        pool = self._chosen()[0]
         if choose:
             pool = self.dictionary.propose(self.chosen, target, gain, self.rng)
+        else:
+            pool = self._chosen()[0]
         contrasts = self.problem.contrasts.double()
         root = torch.cat([family.root(contrasts) for family in self.families.values()])
         posterior = Posterior(self._gram(pool, gain, residual + gain * location), root)
