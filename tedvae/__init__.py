@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tedvae import datasets, likelihoods, metrics, priors
     from tedvae.arguments import UnknownValueWarning
+    from tedvae.data.cells import DataError
+    from tedvae.effects.scores import OverlapError
     from tedvae.estimator import TEDVAE, NotFittedError, compare
+    from tedvae.inference.svi import DivergenceError
     from tedvae.results import Estimate
-    from tedvae.robust import OverlapError
-    from tedvae.schema.cells import DataError
-    from tedvae.storage import FileFormatError
-    from tedvae.training import DivergenceError
+    from tedvae.storage.archive import FileFormatError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,11 +34,11 @@ _MODULES = ("datasets", "likelihoods", "metrics", "plots", "priors")
 _HOMES = {
     **dict.fromkeys(["TEDVAE", "NotFittedError", "compare"], "estimator"),
     "UnknownValueWarning": "arguments",
-    "DataError": "schema.cells",
-    "DivergenceError": "training",
+    "DataError": "data.cells",
+    "DivergenceError": "inference.svi",
     "Estimate": "results",
-    "FileFormatError": "storage",
-    "OverlapError": "robust",
+    "FileFormatError": "storage.archive",
+    "OverlapError": "effects.scores",
 }
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tedvae.fit import Fit, Study
-from tedvae.fitting import encode_study
-from tedvae.schema.cells import DataError, listed, nearest
-from tedvae.schema.table import column, is_name
+from tedvae.data.cells import DataError, listed, nearest
+from tedvae.data.study import Study, encode_study
+from tedvae.data.table import column, is_name
+from tedvae.state import Fit
 
 
 class UnknownValueWarning(UserWarning):

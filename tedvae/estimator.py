@@ -13,29 +13,22 @@ import pandas as pd
 import pyro
 import torch
 
-from tedvae import (
-    answers,
-    arguments,
-    averages,
-    checks,
-    comparison,
-    decisions,
-    diagnostics,
-    disentangle,
-    effects,
-    fitting,
-    storage,
-    streaming,
-)
-from tedvae.fit import Fit
-from tedvae.interop.sklearn import ScikitLearn
-from tedvae.model import Model
+from tedvae import arguments, pipeline
+from tedvae.criticism import blocks, checks, comparison, diagnostics
+from tedvae.criticism.summary import summarise
+from tedvae.data import streaming
+from tedvae.data.loading import loaded
+from tedvae.data.rows import Rows
+from tedvae.data.table import column
+from tedvae.effects import averages, decisions, headline
+from tedvae.effects import rows as effects
+from tedvae.effects.scores import Robust
+from tedvae.model.program import Model
 from tedvae.results import Checks, Elpd, Estimate, Replicates, Summary, critical_value
-from tedvae.robust import Robust
-from tedvae.rows import Rows
-from tedvae.schema.table import column, resolve
 from tedvae.settings import PAPER, Settings
-from tedvae.summary import summarise
+from tedvae.sklearn_protocol import ScikitLearn
+from tedvae.state import Fit
+from tedvae.storage import archive
 
 Cost = float | Mapping[Any, float]
 
@@ -66,6 +59,8 @@ class TEDVAE(Settings, ScikitLearn):
         *,
         covariates: Sequence | str | None = None,
         control: Any = None,
+        categorical: Sequence | None = None,
+        roles: Mapping[Any, str] | None = None,
         weights: Any = None,
         cluster: Any = None,
         checkpoint: str | Path | None = None,
@@ -80,11 +75,8 @@ class TEDVAE(Settings, ScikitLearn):
         settings, path = Settings(**self.get_params()), Path(checkpoint) if checkpoint else None
         given = {"outcome": outcome, "treatment": treatment, "weights": weights, "cluster": cluster}
         self._fit = None  # an interrupted refit must not answer with the previous data
-        if streaming.is_dataset(data):
-            self._fit = streaming.fit_dataset(settings, data, covariates, control, path, **given)
-        else:
-            table = resolve(data, covariates=covariates, **given)
-            self._fit = fitting.fit_table(settings, table, control, path)
+        with loaded(settings, data, covariates, control, categorical, roles, **given) as found:
+            self._fit = pipeline.fit_study(settings, *found, checkpoint=path)
         return self
 
     @property
@@ -104,7 +96,7 @@ class TEDVAE(Settings, ScikitLearn):
         critical_value(level)
         options = {"treated": treated, "control": control, "level": level}
         if hasattr(data, "map_partitions"):
-            from tedvae.interop.dask import cate_by_partition
+            from tedvae.data.partitions import cate_by_partition
 
             return cate_by_partition(self, data, options)
         if streaming.is_dataset(data):
@@ -179,21 +171,25 @@ class TEDVAE(Settings, ScikitLearn):
         """Posterior means of z_t, z_c and z_y."""
         x, index, _ = arguments.covariates(self.state, data)
         values = self.state.posterior.factors(x).double().numpy()
-        return pd.DataFrame(values, index, disentangle.factor_names(self.state))
+        return pd.DataFrame(values, index, blocks.factor_names(self.state))
+
+    def columns(self) -> pd.DataFrame:
+        """How each covariate was read, and why any was left out."""
+        return self.state.schema.describe()
 
     def roles(self) -> pd.DataFrame:
         """Each covariate's role, how sure that is, and its links to treatment and outcome."""
-        return disentangle.role_table(self.state)
+        return blocks.role_table(self.state)
 
     def loadings(self) -> pd.DataFrame:
         """The correlation of each covariate with each factor."""
-        return disentangle.loadings(self.state)
+        return blocks.loadings(self.state)
 
     # Judging the fit
 
     def summary(self) -> Summary:
         """The answer, and what was fitted, left out and missing."""
-        return summarise(self.state, answers.answer(self.state, 0.95))
+        return summarise(self.state, headline.answer(self.state, 0.95))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -208,7 +204,7 @@ class TEDVAE(Settings, ScikitLearn):
         if not fit.schema.has_arms:
             pair = torch.tensor(np.nanquantile(fit.study.rows.t, [0.1, 0.9])).float()
         elif treated is None and len(fit.schema.arms) > 2:
-            arms = [arm for _, arm in answers.default_pairs(fit, None, control)]
+            arms = [arm for _, arm in headline.default_pairs(fit, None, control)]
             tables = {
                 arm: self.diagnose(data, treated=arm, control=control, **observed) for arm in arms
             }
@@ -229,7 +225,7 @@ class TEDVAE(Settings, ScikitLearn):
         order = torch.randperm(len(rows.t), generator=torch.Generator().manual_seed(fit.seed))
         study = replace(fit.study, rows=rows._replace(t=rows.t[order]), total=len(order))
         shuffled = type(self)(**self.get_params())
-        shuffled._fit = fitting.refit(fit, study)
+        shuffled._fit = pipeline.refit(fit, study)
         return shuffled.ate(**question)
 
     def prior_predictive(
@@ -274,7 +270,7 @@ class TEDVAE(Settings, ScikitLearn):
 
     def to_arviz(self, *, draws: int = 200) -> Any:
         """Posterior, prior, both predictives, log likelihood and observed data, for ArviZ."""
-        from tedvae.interop.arviz import to_arviz
+        from tedvae.criticism.inference_data import to_arviz
 
         return to_arviz(self.state, draws)
 
@@ -389,17 +385,17 @@ class TEDVAE(Settings, ScikitLearn):
 
     def save(self, path: str | Path) -> None:
         """Write the fit, with its training rows, to one file: whole, or not at all."""
-        storage.save(self.state, Path(path))
+        archive.save(self.state, Path(path))
 
     @classmethod
     def load(cls, path: str | Path, *, device: str = "cpu", **custom: Any) -> Self:
         """Read a saved fit. Custom parts are passed again, as in `likelihood=Mine()`."""
-        fit = storage.load(Path(path), device, custom)
-        loaded = cls(
+        fit = archive.load(Path(path), device, custom)
+        opened = cls(
             **{field.name: getattr(fit.settings, field.name) for field in fields(Settings)}
         )
-        loaded._fit = fit
-        return loaded
+        opened._fit = fit
+        return opened
 
     def _replicate(
         self, data: Any, draws: int, treatment: Any, seed: int | None, posterior: bool

@@ -10,11 +10,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from tedvae import diagnostics, disentangle
-from tedvae.checks import simulate
+from tedvae.criticism import blocks, diagnostics
+from tedvae.criticism.checks import simulate
+from tedvae.data.table import column
+from tedvae.effects.scores import Robust
 from tedvae.results import Checks
-from tedvae.robust import Robust
-from tedvae.schema.table import column
 
 if TYPE_CHECKING:
     from tedvae.estimator import TEDVAE
@@ -195,7 +195,7 @@ def qini(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
 def loadings(fit: TEDVAE, ax: Axes | None = None) -> Axes:
     """Correlations of covariates with factors. Scores and idle dimensions are left out."""
     table = fit.loadings()
-    named = disentangle.factor_contents(fit.state).isin(["factor", "free"])
+    named = blocks.factor_contents(fit.state).isin(["factor", "free"])
     table = table.loc[:, named] if named.any() else table
     table = table[table.abs().max(axis=1).rank(ascending=False, method="first") <= MOST_NAMES]
     ax = _axes(ax, "", "", 1.5 + 0.17 * len(table))

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from tedvae.data.rows import Rows
 from tedvae.isolation import isolated
-from tedvae.model import Model
-from tedvae.networks.encoders import Encoder
-from tedvae.rows import Rows
+from tedvae.model.encoders import Encoder
+from tedvae.model.program import Model
 
 CHUNK_CELLS = 2**17  # draws times rows in one pass
 STAND_INS = 8  # training values tried in place of an unknown one

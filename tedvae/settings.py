@@ -1,6 +1,6 @@
 """Everything that can be chosen about a fit."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -43,6 +43,7 @@ class Settings:
     likelihood: Likelihood | None = None
     covariate_likelihoods: Mapping[Hashable, Likelihood] | None = None
     encoder: Callable[[int, int], nn.Module] | None = None
+    terms: Sequence[Any] | None = None
     treatment_kind: Literal["arms", "dose"] | None = None
     letter_case: Literal["ignore", "keep"] | None = None
     architecture: Literal["sparse", "paper"] = "sparse"
@@ -60,6 +61,11 @@ class Settings:
     device: str = "cpu"
     progress: bool = True
     random_state: int | None = None
+
+    @property
+    def carried_columns(self) -> list[Hashable]:
+        """The columns that the user's terms read."""
+        return list(dict.fromkeys(name for term in self.terms or () for name in term.columns))
 
     def check_settings(self) -> None:
         for name, least in LEAST.items():

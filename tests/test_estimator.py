@@ -11,7 +11,8 @@ import torch
 from conftest import default, fit_study, quick, small_paper, study
 from pandas.testing import assert_frame_equal
 
-from tedvae import DivergenceError, NotFittedError, datasets, likelihoods, metrics, training
+from tedvae import DivergenceError, NotFittedError, datasets, likelihoods, metrics
+from tedvae.inference import svi
 
 
 def test_a_confounded_effect_is_recovered(blocks, blocks_fit):
@@ -146,7 +147,7 @@ def test_an_interrupted_fit_does_not_answer(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training.Adam, "__call__", interrupt)
+    monkeypatch.setattr(svi.Adam, "__call__", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit_study(model, study(seed=1))
     with pytest.raises(NotFittedError):

@@ -1,0 +1,1 @@
+"""Reasons to trust or doubt a fit: checks, diagnostics, comparisons and descriptions."""

@@ -1,0 +1,65 @@
+"""Encoded covariates as the numbers that regressions and networks read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+LINEAR_RANGE = 4.0  # standard deviations; beyond it an input grows logarithmically
+VALUE, MISSING = -1, -2
+
+
+class Inputs(NamedTuple):
+    """Covariates as numbers: one input per quantity, per category and per "is missing" flag."""
+
+    covariate: Tensor  # the column of x that each input reads
+    code: Tensor  # the category that it indicates, or VALUE or MISSING
+    centre: Tensor
+    spread: Tensor
+
+    @classmethod
+    def learn(cls, x: Tensor, levels: Sequence[int], gaps: Sequence[bool]) -> Inputs:
+        """`levels` counts each column's categories, 0 for a quantity. `gaps`: it has NaNs."""
+        pairs: list[tuple[int, int]] = []
+        for column, count in enumerate(levels):
+            codes = range(count) if count > 2 else [VALUE]
+            pairs += [(column, code) for code in [*codes, *[MISSING] * gaps[column]]]
+        covariate, code = torch.tensor(pairs).T
+        ones = torch.ones(len(code), 1, dtype=x.dtype)
+        values = cls(covariate, code, ones, ones).read(x)
+        centre, spread = values.nanmean(1, keepdim=True).nan_to_num(), ones.clone()
+        # Indicators keep their unit step, so a rare category is not expected to matter more.
+        for index in ((code == VALUE) & (torch.tensor(levels)[covariate] == 0)).nonzero()[:, 0]:
+            seen = values[index][values[index].isfinite()]
+            if len(seen) > 1 and seen.std() > 0:
+                centre[index], spread[index] = robust_moments(seen)
+        return cls(covariate, code, centre, spread)
+
+    def categories(self, least: int) -> list[list[int]]:
+        """The indicators of each covariate that has at least `least` levels."""
+        columns = self.covariate[self.code == least - 1]
+        return [(self.covariate == column).nonzero()[:, 0].tolist() for column in columns]
+
+    def read(self, x: Tensor) -> Tensor:
+        values, code = x.T[self.covariate], self.code[:, None]
+        coded = torch.where(values.isnan() | (code == VALUE), values, values == code)
+        return torch.where(code == MISSING, values.isnan(), coded)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """(rows, covariates) to (inputs, rows). A missing value reads as its column's centre."""
+        values = ((self.read(x) - self.centre) / self.spread).nan_to_num()
+        inner = values.clamp(-LINEAR_RANGE, LINEAR_RANGE)
+        excess = values - inner
+        return inner + excess.sign() * excess.abs().log1p()
+
+
+def robust_moments(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and standard deviation, with the most extreme 0.5% at each end pulled in."""
+    ordered = values.sort().values
+    trim = len(values) // 200 + (len(values) > 20)
+    pulled = ordered.clamp(ordered[trim], ordered[-1 - trim])
+    values = pulled if pulled.std() > 0 else values
+    return values.mean(), values.std()

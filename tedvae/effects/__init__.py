@@ -1,0 +1,1 @@
+"""What a fit says about effects: by row, on average, and as decisions."""
