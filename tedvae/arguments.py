@@ -1,6 +1,7 @@
 """From the arguments of a call on a fitted model to tensors. No `data` means the training rows."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import torch
 from torch import Tensor
 
 from tedvae.data.cells import DataError, listed, nearest
-from tedvae.data.study import Study, encode_study
+from tedvae.data.identity import fingerprints, match
+from tedvae.data.rows import Rows
+from tedvae.data.schema import encode_weights
+from tedvae.data.study import Study, encode_study, with_copies
 from tedvae.data.table import column, is_name
 from tedvae.state import Fit
 
@@ -37,23 +41,107 @@ def covariates(fit: Fit, data: Any) -> tuple[Tensor, pd.Index, dict[Any, int]]:
     return x, frame.index, unknown
 
 
-def study(fit: Fit, data: Any, **observed: Any) -> Study:
-    """`observed` may give the `outcome`, `treatment`, `weights` and `cluster` of new rows."""
+def study(fit: Fit, data: Any, *, averaging: bool = True, **observed: Any) -> Study:
+    """Rows with their treatment, outcome and design.
+
+    `observed` may give the `outcome`, `treatment`, `weights` and `cluster` of new rows. The last
+    two default to the fit's, and False does without. If they cannot be found, that is an error,
+    but only for a call that is `averaging`.
+    """
     for name in observed.keys() - {"outcome", "treatment", "weights", "cluster"}:
         raise TypeError(f"Unexpected argument {name!r}.")
+    unweighted, unclustered = observed.get("weights") is False, observed.get("cluster") is False
+    given = {name: v for name, v in observed.items() if v is not None and v is not False}
+    if data is not None:
+        new, lacking = _new_study(fit, data, given, unweighted, unclustered)
+        if lacking and averaging:
+            raise _lacks(fit, lacking[0])
+        return new if unclustered else with_copies(new, expected=fit.study.copies > 0)
+    if given:
+        raise TypeError(f"{listed(given)} describe new rows, so pass data as well.")
+    own = fit.study
+    if unweighted:
+        own = replace(own, rows=own.rows._replace(weight=torch.ones_like(own.rows.weight)))
+    return replace(own, clusters=None, copies=0) if unclustered else own
+
+
+def _new_study(
+    fit: Fit, data: Any, given: dict[str, Any], unweighted: bool, unclustered: bool
+) -> tuple[Study, list[str]]:
+    """The rows, and the parts of the fit's design that could not be found for them."""
+    schema, own, frame = fit.schema, fit.study, fit.schema.frame(data)
+    wanted = {
+        "weights": not unweighted and _weighted(fit),
+        "cluster": not unclustered and own.clusters is not None and not own.copies,
+    }
+    for role in wanted:
+        if wanted[role] and _has(frame, getattr(schema, role)):
+            given = {role: getattr(schema, role)} | given
+    new = encode_study(schema, schema.observed(data, **given))
+    new.source, sure = _recognise(fit, new.rows.x, new.index, new.rows)
+    lacking = [role for role in wanted if wanted[role] and role not in given]
+    if not sure:
+        return new, lacking
+    if "weights" in lacking:
+        new.rows = new.rows._replace(weight=own.rows.weight[new.source])
+    if "cluster" in lacking and own.clusters is not None:
+        new.clusters = own.clusters[new.source]
+    return new, []
+
+
+def weights(fit: Fit, data: Any, weights: Any = None) -> Tensor:
+    """Each row's weight in an average that needs only covariates. False does without."""
     if data is None:
-        if any(value is not None for value in observed.values()):
-            raise TypeError(f"{listed(observed)} describe new rows, so pass data as well.")
-        return fit.study
-    new = encode_study(fit.schema, fit.schema.observed(data, **observed))
-    # The training table, passed again, still has its weights and clusters.
-    own = fit.study.rows
-    same = fit.trained_on(new) and all(
-        torch.equal(new.rows[i].nan_to_num(), own[i].nan_to_num()) for i in (1, 2)
+        return study(fit, None, weights=weights).rows.population
+    frame = fit.schema.frame(data)
+    if weights is None and _has(frame, fit.schema.weights):
+        weights = fit.schema.weights
+    if weights is False or (weights is None and not _weighted(fit)):
+        return torch.ones(len(frame))
+    if weights is not None:
+        return encode_weights(column(frame, weights, "weights", not isinstance(data, pd.DataFrame)))
+    source, sure = _recognise(fit, fit.schema.encode_x(frame), frame.index)
+    if not sure:
+        raise _lacks(fit, "weights")
+    return fit.study.rows.weight[source]
+
+
+def _recognise(
+    fit: Fit, x: Tensor, index: pd.Index, rows: Rows | None = None
+) -> tuple[Tensor, bool]:
+    """Each row's position in training, or -1; and whether all are training rows beyond doubt.
+
+    If so, and `x` lacks the cluster, it is given theirs.
+    """
+    own, absent = fit.study, fit.schema.absent(x)
+    mine, theirs = [x[:, ~absent]], [own.rows.x[:, ~absent]]
+    if rows is not None:
+        mine, theirs = [*mine, rows.t, rows.y], [*theirs, own.rows.t, own.rows.y]
+    source, sure = match(fingerprints(*mine), index, fingerprints(*theirs), own.index)
+    if sure:
+        x[:, absent] = own.rows.x[:, absent][source]
+    return source, sure
+
+
+def _weighted(fit: Fit) -> bool:
+    return fit.schema.weights is not None or bool((fit.study.rows.weight != 1).any())
+
+
+def _has(frame: pd.DataFrame, name: Any) -> bool:
+    return name is not None and name in frame.columns
+
+
+def _lacks(fit: Fit, role: str) -> DataError:
+    name = getattr(fit.schema, role)
+    problem = (
+        f"was given its {role} as an array, and these are not all training rows"
+        if name is None
+        else f"has {role}={name!r}, and the data has no column {name!r}"
     )
-    if same and observed.get("weights") is None and observed.get("cluster") is None:
-        return Study(own, new.index, fit.study.clusters, new.total)
-    return new
+    return DataError(
+        f"The fit {problem}. Give these rows theirs with {role}=, or pass {role}=False to do "
+        "without."
+    )
 
 
 def subgroups(fit: Fit, data: Any, rows: Study, by: Any) -> tuple[np.ndarray, pd.Index]:

@@ -24,6 +24,10 @@ class DataError(ValueError):
     """The data cannot be used as it is. The message names the column and the remedy."""
 
 
+class DataWarning(UserWarning):
+    """A column was left out, or rows were found to be copies. The message names the remedy."""
+
+
 def listed(values: Iterable[Any], most: int = 8) -> str:
     shown = [repr(plain(value)) for value in values]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")

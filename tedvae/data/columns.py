@@ -39,6 +39,16 @@ class Quantity:
     whole: bool = False
     dates: bool = False
     gaps: bool = False
+    durations: bool = False  # in days
+    unit: str = ""  # written beside each number, as in "70.2 kg"
+
+    optional = False
+
+    @property
+    def read_as(self) -> str:
+        if self.dates or self.durations:
+            return "date" if self.dates else "duration"
+        return "whole number" if self.whole else "number"
 
     @property
     def levels(self) -> int:
@@ -113,8 +123,9 @@ class Labels:
     rare: list[str] = field(default_factory=list)
     match_case: bool = False
     gaps: bool = False
+    optional: bool = False  # the cluster: later tables may lack it, or hold new ones
 
-    centre, scale, resolution, whole = 0.0, 1.0, 1.0, True
+    centre, scale, resolution, whole, read_as = 0.0, 1.0, 1.0, True, "category"
 
     @property
     def levels(self) -> int:

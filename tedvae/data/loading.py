@@ -15,7 +15,7 @@ from tedvae.data.cells import DataError
 from tedvae.data.rows import Rows
 from tedvae.data.schema import Schema
 from tedvae.data.streaming import OnDisk, frames, is_dataset, open_dataset
-from tedvae.data.study import Study, encode_study
+from tedvae.data.study import Study, encode_study, with_copies
 from tedvae.data.table import covariate_names, is_name, resolve, select
 from tedvae.isolation import isolated
 from tedvae.settings import Settings
@@ -39,8 +39,8 @@ def loaded(
     def in_memory(frame: Any) -> tuple[Schema, Study, None]:
         table = resolve(frame, covariates=covariates, **given)
         with isolated():
-            schema = Schema.learn(table, control, settings)
-            return schema, encode_study(schema, table), None
+            schema = Schema.learn(table, control, settings, categorical, roles)
+            return schema, with_copies(encode_study(schema, table)), None
 
     if not is_dataset(data):
         yield in_memory(data)
@@ -67,7 +67,7 @@ def loaded(
         part[rng.random(len(part)) < KEPT_ROWS / total] for part in frames(dataset, columns)
     )
     table = resolve(sample, covariates=covariates, **given)
-    schema = Schema.learn(table, control, settings)
+    schema = Schema.learn(table, control, settings, categorical, roles)
     study = Study(_known(schema.encode(table)), sample.index, None, total)
     del sample, table
     with tempfile.TemporaryDirectory(prefix="tedvae-") as folder:

@@ -8,6 +8,11 @@ import torch
 from torch import Tensor
 
 
+def known(x: Tensor) -> Tensor:
+    """Covariates with the values that training never saw, which are infinite, as missing."""
+    return x.where(~x.isinf(), torch.nan)
+
+
 class Rows(NamedTuple):
     """The arguments of the model and the guide. NaN marks what is missing."""
 

@@ -25,6 +25,7 @@ from tedvae.treatments import Arms, Treatment
 LEAST_ROWS = 20
 LEAST_ARM_ROWS = 5
 MOST_INPUTS = 5000
+ROLES = ("instrument", "confounder", "risk", "none")
 
 
 @dataclass
@@ -38,9 +39,29 @@ class Schema:
     absurd: list[float]  # outcomes that are treated as missing
     roles: dict[Any, str] = field(default_factory=dict)  # those that the user declared
     carried: list[Column] = field(default_factory=list)  # in x, after the covariates
+    weights: Any = None  # the names of the design's columns; None also if it came as arrays
+    cluster: Any = None
+    missing: dict[Any, int] = field(default_factory=dict)  # empty cells in training, by column
 
     @classmethod
-    def learn(cls, table: Table, control: Any, settings: Settings) -> Schema:
+    def learn(
+        cls,
+        table: Table,
+        control: Any,
+        settings: Settings,
+        categorical: Any = None,
+        roles: Any = None,
+    ) -> Schema:
+        roles = dict(roles or {})
+        categorical = [categorical] if isinstance(categorical, str) else list(categorical or ())
+        for name in {*roles, *categorical} - set(table.x.columns):
+            raise DataError(f"{name!r} is no covariate. {nearest(name, table.x.columns)}")
+        for name, role in roles.items():
+            if role not in ROLES:
+                raise DataError(
+                    f"The role of {name!r} must be one of {listed(ROLES)}, not {role!r}."
+                )
+        table = table._replace(x=table.x.astype(dict.fromkeys(categorical, "category")))
         if len(table.x) < LEAST_ROWS:
             arms = table.t.value_counts().iloc[:4].items()
             counts = ", ".join(f"{size} with {table.t.name} = {label}" for label, size in arms)
@@ -76,7 +97,30 @@ class Schema:
                 f"{MOST_INPUTS:,}. Group categories, or use fewer covariates."
             )
         absurd = cells.numbers(table.y[far]).tolist() if far.any() else []
-        return cls(covariates, treatment, outcome, kind, table.x.columns.tolist(), left_out, absurd)
+        return cls(
+            covariates,
+            treatment,
+            outcome,
+            kind,
+            table.x.columns.tolist(),
+            left_out,
+            absurd,
+            roles,
+            [],
+            table.weights_name,
+            table.cluster_name,
+            table.x.isna().sum().to_dict(),
+        )
+
+    def describe(self) -> pd.DataFrame:
+        """How each covariate was read, and why any was left out."""
+        rows = {c.name: (c.read_as, c.levels or None, "") for c in self.covariates}
+        rows |= {name: ("left out", None, reason) for name, reason in self.left_out}
+        table = pd.DataFrame(
+            list(rows.values()), pd.Index(rows, name="covariate"), ["read_as", "levels", "note"]
+        )
+        table.insert(2, "missing", [self.missing.get(name) for name in rows])
+        return table.astype({"levels": "Int64", "missing": "Int64"})
 
     @property
     def names(self) -> list[Any]:
@@ -147,14 +191,14 @@ class Schema:
         return torch.tensor(y, dtype=torch.float32)
 
     def encode(self, table: Table) -> Rows:
-        weight = np.ones(len(table.x)) if table.weights is None else cells.numbers(table.weights)
-        if table.weights is not None and not (weight >= 0).all():
-            raise DataError(
-                f"The weights {table.weights.name!r} are missing or negative at rows "
-                f"{listed(table.x.index[~(weight >= 0)])}. Give every row a weight of 0 or more."
-            )
         x, t, y = self.encode_x(table.x), self.encode_t(table.t), self.encode_y(table.y)
-        return Rows(x, t, y, torch.tensor(weight, dtype=torch.float32))
+        weight = torch.ones(len(x)) if table.weights is None else encode_weights(table.weights)
+        return Rows(x, t, y, weight)
+
+    def absent(self, x: Tensor) -> Tensor:
+        """Which columns of x are optional, and unknown in every row."""
+        optional = [c.optional for c in (*self.covariates, *self.carried)]
+        return torch.tensor(optional) & x.isinf().all(0)
 
     def observed(
         self, data: Any, outcome: Any = None, treatment: Any = None, **extras: Any
@@ -243,3 +287,13 @@ class Schema:
         refuse_leak(values, owners, rows.y, f"The outcome {self.outcome.name!r}")
         for _, response in self.kind.comparisons(rows.t):
             refuse_leak(values, owners, response, f"The treatment {self.treatment.name!r}")
+
+
+def encode_weights(given: pd.Series) -> Tensor:
+    weight = cells.numbers(given)
+    if not (weight >= 0).all():
+        raise DataError(
+            f"The weights {given.name!r} are missing or negative at rows "
+            f"{listed(given.index[~(weight >= 0)])}. Give every row a weight of 0 or more."
+        )
+    return torch.tensor(weight, dtype=torch.float32)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from tedvae.data.cells import DataError, listed, nearest
+from tedvae.data.cells import DataError, listed, nearest, plain
 
 MOST_COVARIATES = 2000
 
@@ -20,10 +20,14 @@ class Table(NamedTuple):
     y: pd.Series
     weights: pd.Series | None
     cluster: pd.Series | None
+    weights_name: Any = None  # if they are a column of the data
+    cluster_name: Any = None
+    named: bool = False  # whether the user listed the covariates
+    carried: pd.DataFrame | None = None
 
 
 def is_name(value: Any) -> bool:
-    return isinstance(value, str | int | np.integer)
+    return isinstance(value, str | int | np.integer) and not isinstance(value, bool)
 
 
 def as_frame(data: Any, names: Sequence[Hashable] | None = None) -> pd.DataFrame:
@@ -106,7 +110,16 @@ def resolve(
     if is_name(outcome) and is_name(treatment) and outcome == treatment:
         raise DataError(f"Column {outcome!r} is both the outcome and the treatment.")
     names = covariate_names(frame.columns, covariates, given)
-    return Table(select(frame, names), t, y, *extras)
+    design = _own_name(frame, weights, extras[0]), _own_name(frame, cluster, extras[1])
+    return Table(select(frame, names), t, y, extras[0], extras[1], *design)
+
+
+def _own_name(frame: pd.DataFrame, given: Any, values: pd.Series | None) -> Any:
+    """The name of the column that was given, whether as "w" or as `df.w`."""
+    if is_name(given):
+        return plain(given) if isinstance(given, np.generic) else given
+    own = values is not None and values.name in frame and values.equals(frame[values.name])
+    return values.name if values is not None and own else None
 
 
 def covariate_names(columns: Sequence[Hashable], covariates: Any, given: dict[str, Any]) -> list:
