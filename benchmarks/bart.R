@@ -1,5 +1,7 @@
 # BART as an S-learner with an estimated propensity among its covariates (Hahn et al. 2020).
 # Reads train.csv (t, y, covariates) and query.csv from a folder; writes effects.csv there.
+invisible(loadNamespace("dbarts"))
+startup_seconds <- sum(proc.time()[-3])
 folder <- commandArgs(trailingOnly = TRUE)[1]
 train <- read.csv(file.path(folder, "train.csv"))
 query <- read.csv(file.path(folder, "query.csv"))
@@ -16,6 +18,8 @@ effects <- draws[, rows] - draws[, nrow(query) + rows]
 bounds <- apply(effects, 2, quantile, c(0.025, 0.975))
 peak_mb <- as.numeric(gsub("\\D", "", grep("VmHWM", readLines("/proc/self/status"), value = TRUE))) / 1024
 write.csv(
-  data.frame(mean = colMeans(effects), lower = bounds[1, ], upper = bounds[2, ], peak_mb),
+  data.frame(
+    mean = colMeans(effects), lower = bounds[1, ], upper = bounds[2, ], peak_mb, startup_seconds
+  ),
   file.path(folder, "effects.csv"), row.names = FALSE
 )

@@ -1,11 +1,11 @@
-"""Run jobs in fresh one-thread processes, and keep their results so that a run can resume."""
+"""Run jobs in one-thread processes, and keep their results so that a run can resume."""
 
 import argparse
 import multiprocessing
 import os
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import pandas as pd
@@ -37,26 +37,45 @@ def measured(work):
     return result, {"seconds": seconds - seconds_before, "peak_mb": memory - memory_before}
 
 
-def _on_one_thread(job, arguments):
+def _use_one_thread():
     os.environ["OMP_NUM_THREADS"] = "1"  # for processes that the job starts
     torch.set_num_threads(1)
-    with threadpool_limits(1):
-        return job(**arguments)
+    threadpool_limits(1)
 
 
-def run(path, job, keys, **shared):
-    """Append `job(**key, **shared)` to the CSV file at `path` for each key that it lacks."""
+def _finished(job, keys, shared, workers):
+    """Each key joined to its result, as soon as one of `workers` processes has it."""
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _use_one_thread)
+    try:
+        futures = {pool.submit(job, **key, **shared): key for key in keys}
+        for future in as_completed(futures):
+            yield futures[future] | future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)  # after an error, do not work through the queue
+
+
+def run(path, job, keys, workers=None, **shared):
+    """Append `job(**key, **shared)` to the CSV file at `path` for each key that it lacks.
+
+    By default each job gets a fresh process, so that its peak memory is its own. With `workers`,
+    that many processes share all the jobs.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    for key in keys:
-        done = pd.read_csv(path)[list(key)].to_dict("records") if path.exists() else []
-        if key in done:
-            continue
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-            row = key | process.submit(_on_one_thread, job, key | shared).result()
-        line = pd.DataFrame([row])
-        line.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.5g")
-        print(*line.round(3).iloc[0], flush=True)
+    if keys and path.exists():
+        names = list(keys[0])
+        done = set(pd.read_csv(path)[names].itertuples(index=False, name=None))
+        keys = [key for key in keys if tuple(key[name] for name in names) not in done]
+    for batch in [keys] if workers else [[key] for key in keys]:
+        for row in _finished(job, batch, shared, workers or 1):
+            line = pd.DataFrame([row])
+            line.to_csv(path, mode="a", header=not path.exists(), index=False, float_format="%.5g")
+            print(*line.round(3).iloc[0], flush=True)
     return pd.read_csv(path)
+
+
+def markdown(table):
+    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy(object)]
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
 def mean_and_error(values):
@@ -73,7 +92,6 @@ def write_table(results, by, path):
     """Write and print the Markdown table of means by the columns `by`."""
     groups = results.drop(columns="case", errors="ignore").groupby(by, sort=False)
     table = groups.agg(mean_and_error).assign(cases=groups.size()).sort_index().reset_index()
-    lines = [table.columns, ["---"] * table.shape[1], *table.to_numpy()]
-    text = "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+    text = markdown(table)
     path.write_text(text, encoding="utf-8")
     print(text)

@@ -24,6 +24,8 @@ from stochtree import BCFModel
 
 from tedvae import TEDVAE
 
+IN_R = ("bart", "grf")
+
 
 def numeric(train):
     """A function that one-hot encodes and standardises covariates as `train` has them."""
@@ -106,6 +108,16 @@ def bcf(train):
     return predict
 
 
+def run_in_r(script, train, design, new):
+    """Fit and predict in one call of an R script, on the covariates as `design` codes them."""
+    with tempfile.TemporaryDirectory() as folder:
+        observed = design(train.x).assign(t=train.t.to_numpy(), y=train.y.to_numpy())
+        observed.to_csv(f"{folder}/train.csv", index=False)
+        design(new).to_csv(f"{folder}/query.csv", index=False)
+        subprocess.run(["Rscript", Path(__file__).with_name(script), folder], check=True)
+        return pd.read_csv(f"{folder}/effects.csv")
+
+
 def bart(train):
     """R's dbarts. It predicts while it samples, so all the work is done in the returned call."""
     encode = numeric(train)
@@ -115,15 +127,13 @@ def bart(train):
         coded = encode(x)
         return pd.DataFrame(coded).add_prefix("x").assign(e=propensity.predict_proba(coded)[:, 1])
 
-    def predict(new):
-        with tempfile.TemporaryDirectory() as folder:
-            observed = design(train.x).assign(t=train.t.to_numpy(), y=train.y.to_numpy())
-            observed.to_csv(f"{folder}/train.csv", index=False)
-            design(new).to_csv(f"{folder}/query.csv", index=False)
-            subprocess.run(["Rscript", Path(__file__).with_name("bart.R"), folder], check=True)
-            return pd.read_csv(f"{folder}/effects.csv")
+    return partial(run_in_r, "bart.R", train, design)
 
-    return predict
+
+def grf(train):
+    """R's causal forest. As with BART, all the work is done in the returned call."""
+    encode = numeric(train)
+    return partial(run_in_r, "grf.R", train, lambda x: pd.DataFrame(encode(x)).add_prefix("x"))
 
 
 def cevae(train):
@@ -146,12 +156,12 @@ def cevae(train):
 
 
 def runnable(names):
-    return [name for name in names if name != "bart" or shutil.which("Rscript")]
+    return [name for name in names if name not in IN_R or shutil.which("Rscript")]
 
 
 METHODS = {
     "tedvae": tedvae,
     "paper": partial(tedvae, paper=True),
     **{f"no_z_{block}": partial(tedvae, **{f"dim_{block}": 0}) for block in "tcy"},
-    **{peer.__name__: peer for peer in (constant, x_learner, causal_forest, bcf, bart, cevae)},
+    **{peer.__name__: peer for peer in (constant, x_learner, causal_forest, bcf, bart, grf, cevae)},
 }

@@ -109,9 +109,9 @@ def custody_null(_):
     """Binary, and wide: prison sentences for drug offences."""
     table = bundled("causaldata", "ccdrug/ccdrug.dta")
     x = table.drop(columns="custody")
-    # Ordered categories become numbers, so that they can move the treatment.
-    ordered = ("age", "prev_convictions", "drg_culpability")
-    x = x.assign(**{name: x[name].astype("category").cat.codes for name in ordered})
+    # Only numbers move the treatment, so three categories become codes.
+    coded = ("age", "prev_convictions", "drg_culpability")
+    x = x.assign(**{name: x[name].astype("category").cat.codes for name in coded})
     return x, table.custody, no_effect
 
 
