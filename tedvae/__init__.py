@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tedvae import datasets, likelihoods, metrics, priors
     from tedvae.arguments import UnknownValueWarning
-    from tedvae.data.cells import DataError
-    from tedvae.effects.scores import OverlapError
+    from tedvae.data.cells import DataError, DataWarning
+    from tedvae.effects.overlap import OverlapError
     from tedvae.estimator import TEDVAE, NotFittedError, compare
     from tedvae.inference.svi import DivergenceError
     from tedvae.results import Estimate
@@ -17,6 +17,7 @@ __version__ = "0.1.0"
 __all__ = [
     "TEDVAE",
     "DataError",
+    "DataWarning",
     "DivergenceError",
     "Estimate",
     "FileFormatError",
@@ -34,11 +35,11 @@ _MODULES = ("datasets", "likelihoods", "metrics", "plots", "priors")
 _HOMES = {
     **dict.fromkeys(["TEDVAE", "NotFittedError", "compare"], "estimator"),
     "UnknownValueWarning": "arguments",
-    "DataError": "data.cells",
+    **dict.fromkeys(["DataError", "DataWarning"], "data.cells"),
     "DivergenceError": "inference.svi",
     "Estimate": "results",
     "FileFormatError": "storage.archive",
-    "OverlapError": "effects.scores",
+    "OverlapError": "effects.overlap",
 }
 
 

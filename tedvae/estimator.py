@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,15 +14,17 @@ import pyro
 import torch
 
 from tedvae import arguments, pipeline
-from tedvae.criticism import blocks, checks, comparison, diagnostics
+from tedvae.criticism import blocks, checks, comparison, density, diagnostics, placebo, r_loss
+from tedvae.criticism.replicates import replicate
 from tedvae.criticism.summary import summarise
 from tedvae.data import streaming
+from tedvae.data.cells import DataError
 from tedvae.data.loading import loaded
-from tedvae.data.rows import Rows
+from tedvae.data.rows import Rows, known
+from tedvae.data.study import cluster_codes
 from tedvae.data.table import column
 from tedvae.effects import averages, decisions, headline
 from tedvae.effects import rows as effects
-from tedvae.effects.scores import Robust
 from tedvae.model.program import Model
 from tedvae.results import Checks, Elpd, Estimate, Replicates, Summary, critical_value
 from tedvae.settings import PAPER, Settings
@@ -106,6 +108,13 @@ class TEDVAE(Settings, ScikitLearn):
         table.attrs = {"unknown_values": unknown} if unknown else {}
         return table
 
+    def cate_draws(
+        self, data: Any = None, *, treated: Any = None, control: Any = None
+    ) -> pd.DataFrame:
+        """Posterior draws of each row's effect: one line per draw, one column per row of `data`."""
+        x, index, _ = arguments.covariates(self.state, data)
+        return effects.cate_draws(self.state, x, index, self.state.schema.pair(treated, control)[1])
+
     def cate_batches(self, data: Any, **options: Any) -> Iterator[pd.DataFrame]:
         """`cate` of a Parquet data set, a batch at a time, indexed by row number."""
         dataset = streaming.open_dataset(data)
@@ -147,23 +156,44 @@ class TEDVAE(Settings, ScikitLearn):
             return averages.estimate(self.state, study, treated, control, target, measure, level)
         groups, index = arguments.subgroups(self.state, data, study, by)
         pair = self.state.schema.pair(treated, control)[1]
+        averages.refuse_own_subgroups(self.state, study, groups, index, by)
         return averages.by_subgroup(self.state, study, pair, groups, index, target, measure, level)
 
-    def dose_response(
-        self, doses: Any = None, data: Any = None, *, by_row: bool = False, level: float = 0.95
+    def prior_sensitivity(
+        self, priors: Any = None, *, treated: Any = None, control: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """The rows' mean outcome at each dose. `by_row` gives each row's own curve instead."""
+        """The average effect under each prior on it, with no refit: mean, sd, lower and upper.
+
+        `priors` is a list or a dict of Pyro distributions. By default they are normals about zero,
+        from sceptical to vague.
+        """
+        fit, (_, pair) = self.state, self.state.schema.pair(treated, control)
+        return averages.prior_sensitivity(fit, fit.study, pair, priors, level)
+
+    def dose_response(
+        self,
+        doses: Any = None,
+        data: Any = None,
+        *,
+        by_row: bool = False,
+        level: float = 0.95,
+        weights: Any = None,
+        cluster: Any = None,
+    ) -> pd.DataFrame:
+        """The rows' mean outcome at each dose. `by_row` gives each row's own curve instead.
+
+        `weights` and `cluster` default to the fit's, and False does without.
+        """
         fit = self.state
         if doses is None:
-            ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99])
-            doses = fit.schema.treatment.to_user(np.linspace(ends[0], ends[1], 25))
+            doses = headline.default_doses(fit)
         t, labels = fit.schema.doses(doses), pd.Index(np.atleast_1d(doses), name="dose")
         x, index, _ = arguments.covariates(self.state, data)
         if by_row:
             pairs = pd.MultiIndex.from_product([index.to_flat_index(), labels])
             return effects.row_curves(fit, x, t, pairs, level)
-        weight = fit.study.rows.population if data is None else torch.ones(len(x))
-        return effects.average_curve(fit, x, weight, t, labels, level)
+        weight, clusters = arguments.weights(fit, data, weights), _clusters(fit, data, cluster)
+        return effects.average_curve(fit, x, weight, clusters, t, labels, level)
 
     # Factors and roles
 
@@ -202,30 +232,22 @@ class TEDVAE(Settings, ScikitLearn):
         """A value, a verdict and a sentence for each diagnostic; by arm, if there are several."""
         fit, study = self.state, arguments.study(self.state, data, **observed)
         if not fit.schema.has_arms:
-            pair = torch.tensor(np.nanquantile(fit.study.rows.t, [0.1, 0.9])).float()
-        elif treated is None and len(fit.schema.arms) > 2:
-            arms = [arm for _, arm in headline.default_pairs(fit, None, control)]
-            tables = {
-                arm: self.diagnose(data, treated=arm, control=control, **observed) for arm in arms
-            }
-            return pd.concat(tables, names=["arm"])
+            pairs = {None: torch.tensor(np.nanquantile(fit.study.rows.t, [0.1, 0.9])).float()}
         else:
-            _, pair = fit.schema.pair(treated, control)
-        return diagnostics.diagnose(fit, study, pair)
+            labels = headline.default_pairs(fit, treated, control)
+            pairs = {arm: fit.schema.pair(arm, base)[1] for base, arm in labels}
+        return diagnostics.diagnose(fit, study, pairs)
 
     def score(self, data: Any, outcome: Any = None, treatment: Any = None) -> float:
         """How well the effects explain held-out rows. Higher is better; a constant effect has 0."""
-        return comparison.effect_score(
-            self.state, arguments.study(self.state, data, outcome=outcome, treatment=treatment).rows
-        )
+        observed = {"outcome": outcome, "treatment": treatment}
+        study = arguments.study(self.state, data, averaging=False, **observed)
+        return r_loss.share_removed(self.state, study.rows)
 
     def placebo(self, **question: Any) -> Any:
         """`ate(**question)` after a refit with the treatment shuffled. It should be near zero."""
-        fit, rows = self.state, self.state.study.rows
-        order = torch.randperm(len(rows.t), generator=torch.Generator().manual_seed(fit.seed))
-        study = replace(fit.study, rows=rows._replace(t=rows.t[order]), total=len(order))
-        shuffled = type(self)(**self.get_params())
-        shuffled._fit = pipeline.refit(fit, study)
+        fit, shuffled = self.state, type(self)(**self.get_params())
+        shuffled._fit = pipeline.refit(fit, placebo.shuffled(fit.study, fit.seed))
         return shuffled.ate(**question)
 
     def prior_predictive(
@@ -239,18 +261,27 @@ class TEDVAE(Settings, ScikitLearn):
     ) -> Replicates:
         """x, t and y, each drawn anew from the factors of `data`.
 
-        y is drawn under each row's observed treatment, where there is one. `treatment`, an arm
-        or a dose or one per row, intervenes instead.
+        `.table()` is one joint draw, while `.y` is drawn under each row's observed treatment, where
+        there is one. `treatment`, an arm or a dose or one per row, intervenes on both instead.
         """
         return self._replicate(data, draws, treatment, seed, posterior=True)
 
     def check(
-        self, statistics: Any = None, data: Any = None, *, draws: int = 400, **observed: Any
+        self,
+        statistics: Any = None,
+        data: Any = None,
+        *,
+        of: Any = None,
+        draws: int = 400,
+        **observed: Any,
     ) -> Checks:
-        """Posterior predictive checks of the outcome by arm. `statistics`: names or functions."""
-        return checks.check(
-            self.state, arguments.study(self.state, data, **observed), statistics, draws
-        )
+        """Posterior predictive checks of the outcome by arm. `statistics`: names or functions.
+
+        `of` checks something else: "t", "x" for every covariate, a column's name, or a list of
+        these. With "table", each function is given a whole DataFrame.
+        """
+        study = arguments.study(self.state, data, averaging=False, **observed)
+        return checks.check(self.state, study, statistics, draws, of)
 
     def elpd(
         self, data: Any = None, *, folds: int = 5, n_jobs: int | None = None, **observed: Any
@@ -258,15 +289,13 @@ class TEDVAE(Settings, ScikitLearn):
         """Expected log predictive density of the outcome, on held-out `data` or by K folds."""
         if data is None:
             return comparison.cross_validated(self.state, folds, n_jobs)
-        return Elpd(
-            comparison.held_out(self.state, arguments.study(self.state, data, **observed)),
-            "held-out rows",
-        )
+        study = arguments.study(self.state, data, averaging=False, **observed)
+        return Elpd(comparison.held_out(self.state, study), "held-out rows")
 
     def covariate_log_density(self, data: Any) -> pd.Series:
         """log p(x) of each row. On held-out rows, it ranks priors on the factors."""
         x, index, _ = arguments.covariates(self.state, data)
-        return pd.Series(comparison.covariate_density(self.state, x), index, name="log_density")
+        return pd.Series(density.covariate_density(self.state, x), index, name="log_density")
 
     def to_arviz(self, *, draws: int = 200) -> Any:
         """Posterior, prior, both predictives, log likelihood and observed data, for ArviZ."""
@@ -299,15 +328,15 @@ class TEDVAE(Settings, ScikitLearn):
     ) -> Estimate:
         """The mean outcome of held-out rows under `policy`, after costs, less `baseline`'s.
 
-        `policy` is one arm, or one per row. By default it is what `recommend` gives.
+        `policy` is one arm, or one per row. By default it is what `recommend` gives. A policy
+        made from this fit is refused on its training rows.
         """
         fit, study = self.state, arguments.study(self.state, data, **observed)
-        if policy is None:
-            policy = self.recommend(data, cost=cost, minimise=minimise)["arm"].to_numpy()
-        arms = arguments.treatments(self.state, policy, study.index).long().numpy()
+        if policy is not None:
+            policy = arguments.treatments(fit, policy, study.index).long().numpy()
         against = None if baseline is None else int(fit.schema.values([baseline]))
-        robust, costs = Robust.of(fit, study), decisions.arm_costs(fit, cost)
-        return decisions.policy_value(robust, arms, against, costs, -1 if minimise else 1, level)
+        costs, sign = decisions.arm_costs(fit, cost), -1 if minimise else 1
+        return decisions.policy_value(fit, study, policy, against, costs, sign, level)
 
     def qini(
         self,
@@ -321,10 +350,8 @@ class TEDVAE(Settings, ScikitLearn):
     ) -> pd.DataFrame:
         """The gain per held-out row from treating each share of them, best predicted first."""
         fit, study = self.state, arguments.study(self.state, data, **observed)
-        robust, arms = Robust.of(fit, study), fit.schema.pair(treated, control)[1]
-        robust.require_overlap("all", *arms.long().tolist())
-        ranking = np.diff(effects.expected_outcomes(fit, study.rows.x, arms))[:, 0]
-        return decisions.qini(robust, ranking, arms.long().tolist(), -1 if minimise else 1, level)
+        _, pair = fit.schema.pair(treated, control)
+        return decisions.qini(fit, study, pair, -1 if minimise else 1, level)
 
     def effect_drivers(
         self, data: Any = None, *, treated: Any = None, control: Any = None
@@ -374,9 +401,7 @@ class TEDVAE(Settings, ScikitLearn):
                 role: np.full(len(data), np.nan) for role, name in parts.items() if name not in data
             }
         rows = arguments.study(self.state, data, **observed).rows
-        rows = rows._replace(
-            x=rows.x.where(~rows.x.isinf(), torch.nan), t=rows.t.clone(), y=rows.y.clone()
-        )
+        rows = rows._replace(x=known(rows.x), t=rows.t.clone(), y=rows.y.clone())
         return rows.reweighted(self.state.row_weight if data is None else 1).to(
             self.state.settings.device
         )
@@ -401,21 +426,35 @@ class TEDVAE(Settings, ScikitLearn):
         self, data: Any, draws: int, treatment: Any, seed: int | None, posterior: bool
     ) -> Replicates:
         fit, (x, index, _) = self.state, arguments.covariates(self.state, data)
-        t = None if treatment is None else arguments.treatments(self.state, treatment, index)
-        if t is None and posterior and data is None:
+        schema, t = fit.schema, None
+        if treatment is not None:
+            t = arguments.treatments(fit, treatment, index)
+            return replicate(fit, x if posterior else None, index, draws, seed, intervention=t)
+        if posterior and data is None:
             t = fit.study.rows.t
-        elif t is None and posterior and fit.schema.treatment.name in fit.schema.frame(data):
-            t = fit.schema.encode_t(
-                column(fit.schema.frame(data), fit.schema.treatment.name, "treatment")
-            )
-        values = checks.simulate(fit, x if posterior else None, len(x), draws, "xty", t, seed)
-        if treatment is not None and t is not None:
-            values["t"] = t.expand(draws, -1)
-        return checks.replicates(fit, values, index)
+        elif posterior and schema.treatment.name in (frame := schema.frame(data)):
+            t = schema.encode_t(column(frame, schema.treatment.name, "treatment"))
+        return replicate(fit, x if posterior else None, index, draws, seed, observed=t)
 
     def __repr__(self) -> str:
         changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v != getattr(Settings, k))
         return f"TEDVAE({', '.join(changed)})"
+
+
+def _clusters(fit: Fit, data: Any, cluster: Any) -> torch.Tensor | None:
+    """The clusters of rows that need only covariates, found as `arguments.study` finds them."""
+    if data is None or cluster is False:
+        return arguments.study(fit, None, cluster=cluster).clusters
+    frame, name = fit.schema.frame(data), fit.schema.cluster
+    if cluster is None and name is not None and name not in frame:
+        raise DataError(
+            f"The fit has cluster={name!r}, and the data has no column {name!r}. Give these rows "
+            "theirs with cluster=, or pass cluster=False to do without."
+        )
+    if cluster is None and name is None:
+        return fit.study.clusters if frame.index.equals(fit.study.index) else None
+    bare = not isinstance(data, pd.DataFrame)
+    return cluster_codes(column(frame, name if cluster is None else cluster, "cluster", bare))
 
 
 def compare(

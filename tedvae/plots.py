@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tedvae.criticism import blocks, diagnostics
-from tedvae.criticism.checks import simulate
+from tedvae.criticism.replicates import simulate
 from tedvae.data.table import column
-from tedvae.effects.scores import Robust
+from tedvae.effects.scores import Scores
 from tedvae.results import Checks
 
 if TYPE_CHECKING:
@@ -80,13 +80,13 @@ def overlap(
 ) -> Axes:
     """The propensity in each of two arms. Where only one has rows, effects are extrapolated."""
     labels, pair = fit.state.schema.pair(treated, control)
-    robust, arms = Robust.of(fit.state, fit.state.study), pair.long().tolist()
-    share = robust.propensity[arms[1]] / robust.propensity[arms].sum(0)
+    scores, arms = Scores.of(fit.state, fit.state.study), pair.long().tolist()
+    share = scores.propensity[arms[1]] / scores.propensity[arms].sum(0)
     ax = _axes(
         ax, f"chance of {_text(labels[1])} rather than {_text(labels[0])}", "share of the arm"
     )
     for arm, label, colour in zip(arms, labels, (BLUE, ORANGE), strict=True):
-        values = share[robust.assigned[arm]]
+        values = share[scores.assigned[arm]]
         name = f"{_text(fit.state.schema.treatment.name)} = {_text(label)} ({len(values):,} rows)"
         ax.hist(
             values,
@@ -113,12 +113,11 @@ def balance(
     """How far apart the arms are on each covariate, before and after weighting."""
     control, treated = fit.state.schema.pair(treated, control)[1].long().tolist()
     table = diagnostics.balance_table(
-        Robust.of(fit.state, fit.state.study), control, treated, target
+        Scores.of(fit.state, fit.state.study), control, treated, target
     )
     table = table.nlargest(MOST_NAMES, "before").iloc[::-1]
     names = [
-        _text(name) + " (instrument)" * (role == "instrument")
-        for name, role in table["role"].items()
+        _text(name) + " (instrument)" * declared for name, declared in table["instrument"].items()
     ]
     ax = _axes(
         ax, "difference between the arms, in standard deviations", "", 1.5 + 0.2 * len(table)
@@ -189,6 +188,20 @@ def qini(curve: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.plot(curve.index, curve["random"], color=GREY, ls="--", label="in random order")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(frameon=False)
+    return ax
+
+
+def prior_sensitivity(
+    fit: TEDVAE, priors: Any = None, *, ax: Axes | None = None, **question: Any
+) -> Axes:
+    """The average effect with its interval, under each prior."""
+    table = fit.prior_sensitivity(priors, **question)
+    ax = _axes(ax, f"average {_effect_label(fit)}", "prior", 1.3 + 0.35 * len(table))
+    places = np.arange(len(table))[::-1]
+    ax.hlines(places, table["lower"], table["upper"], color=BLUE)
+    ax.plot(table["mean"], places, "o", color=BLUE)
+    ax.axvline(0, color=GREY, lw=0.8)
+    ax.set_yticks(places, map(_text, table.index))
     return ax
 
 
@@ -264,16 +277,22 @@ def factors(
 
 def checks(result: Checks) -> np.ndarray:
     """Each statistic over the replicates, with the observed value as a line: orange if it fails."""
-    arms, names = (result.table.index.unique(level) for level in (0, 1))
-    size = (0.5 + 1.5 * len(names), 0.5 + 1.4 * len(arms))
-    grid = plt.subplots(len(arms), len(names), figsize=size, squeeze=False, layout="constrained")[1]
-    for (arm, name), line in result.table.iterrows():
-        ax = _axes(
-            grid[arms.get_loc(arm), names.get_loc(name)], "", _text(arm) if name == names[0] else ""
-        )
-        ax.hist(result.replicated[arm, name], 20, color=BLUE, alpha=0.45)
+    parts = result.table.index.unique(0)
+    lines = [result.table.loc[part] for part in parts]
+    width = max(map(len, lines))
+    size = (0.5 + 1.5 * width, 0.5 + 1.4 * len(parts))
+    grid = plt.subplots(len(parts), width, figsize=size, squeeze=False, layout="constrained")[1]
+    for axes, table in zip(grid, lines, strict=True):
+        for ax in axes[len(table) :]:
+            ax.set_axis_off()
+    for (part, name), line in result.table.iterrows():
+        row = parts.get_loc(part)
+        place = lines[row].index.get_loc(name)
+        ax = _axes(grid[row, place], "", "" if place else _text(part))
+        ax.hist(result.replicated[part, name], 20, color=BLUE, alpha=0.45)
         ax.axvline(line["observed"], color="black" if line["verdict"] == "ok" else ORANGE, lw=2)
-        ax.set(yticks=[], title=_text(name) if arm == arms[0] else "")
+        titled = row == 0 or not lines[row].index.equals(lines[row - 1].index)
+        ax.set(yticks=[], title=_text(name) if titled else "")
         ax.xaxis.set_major_locator(MaxNLocator(2))
         ax.tick_params(labelsize=8)
     return grid

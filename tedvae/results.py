@@ -25,7 +25,7 @@ def critical_value(level: float, freedom: Any = np.inf) -> Any:
 
 def number(value: float) -> str:
     """Three significant digits, or whole units with separators."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,31 @@ class Estimate:
     upper: float
     level: float = 0.95
     label: str = "Estimate"
+    freedom: float = np.inf  # of the Student's t that gave the interval
+    ratio: bool = False  # if so, the interval is symmetric in the logarithm
+    # Under a prior on the effect: values (logarithms, of a ratio), and the chance below each.
+    cdf: np.ndarray | None = field(default=None, compare=False)
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against no effect: a difference of 0, or a ratio of 1."""
+        return 2 * min(self._tails(float(self.ratio)))
+
+    def chance_above(self, threshold: float) -> float:
+        """The chance that the true value exceeds `threshold`, as the interval has it."""
+        return self._tails(threshold)[1]
+
+    def _tails(self, threshold: float) -> tuple[float, float]:
+        centre, sd = self.mean, np.float64(self.sd)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self.ratio:
+                centre, sd, threshold = np.log(centre), sd / centre, np.log(max(threshold, 0))
+            distance = (threshold - centre) / sd
+        if self.cdf is not None:
+            below = float(np.interp(threshold, *self.cdf, left=0, right=1).clip(0, 1))
+            return below, 1 - below
+        below, above = special.stdtr(min(self.freedom, 1e7), [distance, -distance]).tolist()
+        return below, above
 
     def __float__(self) -> float:
         return self.mean
@@ -70,6 +95,7 @@ class Replicates:
     """Simulated data. Each table has one row per draw, and one column per row of the data.
 
     `x` holds a table for each covariate. Indexing takes "x", "t", "y" or a column's own name.
+    `y` may be drawn under the observed treatment; `joint_y` always goes with `x` and `t`.
     """
 
     x: dict[Any, pd.DataFrame]
@@ -77,14 +103,15 @@ class Replicates:
     y: pd.DataFrame
     treatment: Any
     outcome: Any
+    joint_y: pd.DataFrame
 
     def __getitem__(self, name: Any) -> Any:
         sites = {"x": self.x, "t": self.t, "y": self.y}
         return (sites | self.x | {self.treatment: self.t, self.outcome: self.y})[name]
 
     def table(self, draw: int = 0) -> pd.DataFrame:
-        """One replicated data set, with the original names and index."""
-        columns = self.x | {self.treatment: self.t, self.outcome: self.y}
+        """One joint draw of x, t and y, with the original names and index."""
+        columns = self.x | {self.treatment: self.t, self.outcome: self.joint_y}
         return pd.DataFrame({name: values.iloc[draw] for name, values in columns.items()})
 
     def __repr__(self) -> str:
@@ -101,10 +128,10 @@ class Replicates:
 
 @dataclass(frozen=True)
 class Checks:
-    """Statistics of the observed outcome beside those of its replicates, by arm."""
+    """Statistics of the data beside those of its replicates: by arm, or else by column."""
 
     table: pd.DataFrame
-    replicated: pd.DataFrame = field(repr=False)  # draws by (arm, statistic)
+    replicated: pd.DataFrame = field(repr=False)  # draws by the lines of `table`
 
     @property
     def passed(self) -> bool:

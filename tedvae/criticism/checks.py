@@ -1,23 +1,24 @@
-"""Replicated data from the model, and predictive checks on it."""
+"""Posterior predictive checks: statistics of the data beside those of its replicates."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pyro import poutine
 from torch import Tensor
 
+from tedvae.criticism.replicates import replicate, simulate
+from tedvae.data.cells import DataError, nearest
+from tedvae.data.columns import Labels
 from tedvae.data.study import Study
-from tedvae.isolation import isolated
-from tedvae.results import Checks, Replicates
+from tedvae.results import Checks
 from tedvae.state import Fit
 
-MOST_CELLS = 5e8
 CHECKED_ROWS = 10_000
+CHECKED_CELLS = 5e7  # draws times rows times covariates
+CHECKED_LABELS = 7
 EXTREME = 0.0025  # a tail this small fails a check; a dozen or so are made at once
 
 
@@ -37,83 +38,97 @@ STATISTICS: dict[str, Callable[[np.ndarray], float]] = {
 }
 
 
-def simulate(
-    fit: Fit,
-    x: Tensor | None,
-    rows: int,
-    draws: int,
-    sites: Sequence[str],
-    t: Tensor | None = None,
-    seed: int | None = None,
-) -> dict[str, Tensor]:
-    """Values of `sites`, (draws, rows, ...): from the prior, or from the posterior given `x`.
+Statistics = Sequence[str | Callable] | Mapping[str, Callable] | None
 
-    y is drawn under `t` where that is given and not NaN. The site "t" is simulated all the same.
-    """
-    model, device = fit.model, fit.posterior.device
-    cells = draws * rows * (len(fit.schema.covariates) if "x" in sites else 1)
-    if not 0 < cells <= MOST_CELLS:
+
+def check(fit: Fit, study: Study, statistics: Statistics, draws: int, of: Any = None) -> Checks:
+    """`of` is "t", "x", "table", a column's name or a list of these; by default the outcome."""
+    study = study.take(study.rows.complete)
+    if of is None or of == fit.schema.outcome.name or (of == "y" and "y" not in fit.schema.names):
+        values = _outcome_by_arm(fit, study.sample(CHECKED_ROWS, fit.seed), statistics, draws)
+        return _compared(values, "arm")
+    size = min(CHECKED_ROWS, int(CHECKED_CELLS / max(draws * len(fit.schema.names), 1)))
+    study, names = study.sample(max(size, 100), fit.seed), _columns(fit, of)
+    if None in names and statistics is None:
         raise ValueError(
-            f"{draws} draws of {rows:,} rows make {cells:,} cells. Ask for 1 to {MOST_CELLS:,.0f}."
+            "Checks of the whole table need functions of a DataFrame, such as "
+            "statistics=lambda table: table['a'].corr(table['b'])."
         )
-    parts: dict[str, list[Tensor]] = {site: [] for site in sites}
-    with isolated(fit.seed if seed is None else seed, device):
-        known = None if x is None else x.where(~x.isinf(), torch.nan).to(device)
-        for _ in range(math.ceil(draws / model.members)):
-            program = model.model
-            if known is not None:
-                program = poutine.replay(program, poutine.trace(model.guide).get_trace(known))
-            observed = None if "x" in sites else known  # observing x only saves drawing it
-            if t is not None:
-                program = _under(program, t.to(device), observed, rows)
-            trace: Any = poutine.trace(program).get_trace(observed, rows=rows)
-            for site in sites:
-                parts[site].append(trace.nodes[site]["value"].cpu())
-    return {site: torch.cat(values)[:draws] for site, values in parts.items()}
+    tables, values = _tables(fit, study, draws), {}
+    functions = {name: _column_functions(fit, name, study, statistics) for name in names}
+    for table in tables:
+        for name in names:
+            data = table if name is None else table[name].dropna().to_numpy()
+            if name is not None and data.dtype.kind in "mM":
+                data = (data - np.zeros((), data.dtype)) / np.timedelta64(1, "D")
+            for label, function in functions[name].items() if len(data) else ():
+                line = values.setdefault(("table" if name is None else name, label), [])
+                line.append(float(function(data)))
+    return _compared(values, "column")
 
 
-def _under(program: Callable, t: Tensor, x: Tensor | None, rows: int) -> Callable:
-    if t.isnan().any():
-        trace: Any = poutine.trace(program).get_trace(x, rows=rows)
-        t = t.where(~t.isnan(), trace.nodes["t"]["value"])
-    return poutine.do(program, {"t": t})
-
-
-def replicates(fit: Fit, values: dict[str, Tensor], index: pd.Index) -> Replicates:
-    def table(decode: Callable, draws: Tensor) -> pd.DataFrame:
-        return pd.DataFrame(decode(draws.numpy()), columns=index).rename_axis("draw")
-
-    schema = fit.schema
-    return Replicates(
-        {c.name: table(c.decode, values["x"][..., j]) for j, c in enumerate(schema.covariates)},
-        table(schema.treatment.decode, values["t"]),
-        table(schema.outcome.decode, values["y"]),
-        schema.treatment.name,
-        schema.outcome.name,
-    )
-
-
-def check(
-    fit: Fit,
-    study: Study,
-    statistics: Sequence[str | Callable] | Mapping[str, Callable] | None,
-    draws: int,
-) -> Checks:
-    functions = _functions(statistics)
-    usable = study.rows.complete.nonzero()[:, 0]
-    order = torch.randperm(len(usable), generator=torch.Generator().manual_seed(fit.seed))
-    rows, outcome = study.rows.take(usable[order[:CHECKED_ROWS].sort().values]), fit.schema.outcome
+def _outcome_by_arm(fit: Fit, study: Study, statistics: Statistics, draws: int) -> dict:
+    functions, rows, outcome = _functions(statistics), study.rows, fit.schema.outcome
     simulated = simulate(fit, rows.x, len(rows.x), draws, ["y"], rows.t)["y"]
     y = outcome.to_user(torch.cat([rows.y[None], simulated]).double().numpy())
     y[0] = np.where(np.abs(y[0]) < 1e-6 * outcome.scale, 0, y[0])  # zeros survive standardising
-
-    values = {
+    return {
         (arm, name): [float(function(line)) for line in y[:, members]]
         for arm, members in _arms(fit, rows.t).items()
         for name, function in functions.items()
         if members.any()
     }
-    table = pd.DataFrame(values).rename_axis(columns=["arm", "statistic"])
+
+
+def _columns(fit: Fit, of: Any) -> list[Any]:
+    """The columns' own names. None stands for the whole table."""
+    schema = fit.schema
+    names = [*schema.names, schema.treatment.name, schema.outcome.name]
+    meanings = {"x": schema.names, "t": names[-2:-1], "y": names[-1:], "table": [None]}
+    meanings |= {name: [name] for name in names}
+    items = of if isinstance(of, list) else [of]
+    for item in items:
+        if item not in meanings:
+            raise DataError(
+                f"of={item!r} is no column of the fit, nor 'x', 't', 'y' or 'table'. "
+                f"{nearest(item, names)}"
+            )
+    return list(dict.fromkeys(name for item in items for name in meanings[item]))
+
+
+def _tables(fit: Fit, study: Study, draws: int) -> Iterator[pd.DataFrame]:
+    """The observed table, then its replicates, which have its empty cells."""
+    schema, rows = fit.schema, study.rows
+    observed = schema.decode_x(rows.x, study.index)[schema.names]
+    for column, values in ((schema.treatment, rows.t), (schema.outcome, rows.y)):
+        observed[column.name] = column.decode(values.numpy(), observed=True)
+    yield observed
+    drawn, empty = replicate(fit, rows.x, study.index, draws), observed.isna().to_numpy()
+    for draw in range(draws):
+        yield drawn.table(draw).mask(empty) if empty.any() else drawn.table(draw)
+
+
+def _column_functions(
+    fit: Fit, name: Any, study: Study, statistics: Statistics
+) -> dict[str, Callable]:
+    """By default, a category is checked by the shares of its commonest labels."""
+    schema = fit.schema
+    columns = [*schema.covariates, schema.treatment, schema.outcome]
+    cells = [*study.rows.x.T[: len(schema.names)], study.rows.t, study.rows.y]
+    for column, codes in zip(columns, cells, strict=True):
+        if column.name == name and isinstance(column, Labels) and statistics is None:
+            common = pd.Series(column.decode(codes.numpy())).value_counts().index[:CHECKED_LABELS]
+            return {f"share of {label}": partial(_share, label) for label in common}
+    return _functions(statistics)
+
+
+def _share(label: Any, values: np.ndarray) -> float:
+    return float(np.mean(values == label))
+
+
+def _compared(values: dict, by: str) -> Checks:
+    """Each of `values` holds the observed statistic, then its replicates."""
+    table = pd.DataFrame(values).rename_axis(columns=[by, "statistic"])
     observed, replicated = table.iloc[0], table.iloc[1:].reset_index(drop=True)
     tied = np.isclose(replicated, observed, rtol=1e-6, atol=0)
     above = ((replicated > observed) & ~tied).mean() + tied.mean(0) / 2
@@ -128,9 +143,7 @@ def check(
     return Checks(pd.DataFrame(summary | {"p_value": above, "verdict": verdict}), replicated)
 
 
-def _functions(
-    statistics: Sequence[str | Callable] | Mapping[str, Callable] | None,
-) -> dict[str, Callable]:
+def _functions(statistics: Statistics) -> dict[str, Callable]:
     if statistics is None or isinstance(statistics, Mapping):
         return dict(statistics or STATISTICS)
     functions = {}

@@ -1,6 +1,6 @@
 """Reasons to trust or doubt a fit, one line each."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,14 @@ from scipy.special import chdtrc, ndtr
 from torch import Tensor
 
 from tedvae.criticism import blocks
-from tedvae.criticism.comparison import residuals_on
+from tedvae.criticism.ridge import residuals_on
+from tedvae.data.cells import listed
+from tedvae.data.rows import known
 from tedvae.data.study import Study
-from tedvae.effects.scores import Robust, sampling_variance
+from tedvae.effects import predictions
+from tedvae.effects.overlap import supported_targets, unsupported
+from tedvae.effects.sampling import sampling_variance
+from tedvae.effects.scores import Scores
 from tedvae.inference.svi import USUAL_STEPS
 from tedvae.results import number
 from tedvae.state import Fit
@@ -30,33 +35,61 @@ def _judged(value: float, fires: bool, detail: str, advice: str) -> Line:
     return Line(value, "warning" if fires else "ok", f"{detail} {advice}" if fires else detail)
 
 
-def diagnose(fit: Fit, study: Study, pair: Tensor) -> pd.DataFrame:
-    seen, sampled = fit.trained_on(study), len(study.index) > MOST_ROWS
-    if sampled:
-        order = torch.randperm(len(study.index), generator=torch.Generator().manual_seed(fit.seed))
-        study = study.take(order[:MOST_ROWS])
+def diagnose(fit: Fit, study: Study, pairs: dict[Any, Tensor]) -> pd.DataFrame:
+    """`pairs` holds the control and the treated value by the treated's label."""
+    study = study.sample(MOST_ROWS, fit.seed)
+    scores = Scores.of(fit, study) if fit.schema.has_arms else None
+    by_arm = {arm: _lines(fit, study, scores, pair) for arm, pair in pairs.items()}
+    if len(by_arm) > 1:
+        _warn_once(by_arm)
+    tables = {
+        arm: pd.DataFrame(lines.values(), pd.Index(lines, name="check"))
+        for arm, lines in by_arm.items()
+    }
+    return pd.concat(tables, names=["arm"]) if len(tables) > 1 else tables.popitem()[1]
+
+
+def _warn_once(by_arm: dict[Any, dict[str, Line]]) -> None:
+    """Each check warns for one arm, which it names. Other arms that share the doubt refer to it."""
+    for check in next(iter(by_arm.values())):
+        arms = [arm for arm, lines in by_arm.items() if lines[check].verdict == "warning"]
+        if check == "unmeasured confounding":
+            arms.sort(key=lambda arm: by_arm[arm][check].value)
+        elif check != "convergence":  # the others say something different for each arm
+            for arm in arms:
+                line = by_arm[arm][check]
+                by_arm[arm][check] = line._replace(detail=f"Arm {arm!r}: {line.detail}")
+            continue
+        for arm in arms[1:]:
+            by_arm[arm][check] = by_arm[arm][check]._replace(verdict=f"see {arms[0]!r}")
+        if arms and check != "convergence":
+            line = by_arm[arms[0]][check]
+            others = f" The same goes for {listed(arms[1:], 20)}." * (len(arms) > 1)
+            by_arm[arms[0]][check] = line._replace(detail=f"Arm {arms[0]!r}: {line.detail}{others}")
+
+
+def _lines(fit: Fit, study: Study, scores: Scores | None, pair: Tensor) -> dict[str, Line]:
     lines = {"convergence": convergence(fit), "member agreement": agreement(fit, study, pair)}
-    if fit.schema.has_arms:
-        robust = Robust(fit, study, seen) if sampled else Robust.of(fit, study)
+    if scores:
         control, treated = pair.long().tolist()
         lines |= {
-            "overlap": overlap(robust, control, treated),
-            "balance": balance(robust, control, treated),
-            "propensity calibration": propensity_calibration(robust, treated),
+            "overlap": overlap(scores, control, treated),
+            "balance": balance(scores, control, treated),
+            "propensity calibration": propensity_calibration(scores, treated),
         }
-        y, t, effect = _partialled_out(robust, control, treated)
-        lines["effect calibration"] = effect_calibration(robust, y, t, effect)
+        y, t, effect = _partialled_out(scores, control, treated)
+        lines["effect calibration"] = effect_calibration(scores, y, t, effect)
     else:
         study = study.take(study.rows.complete)
         y, t = residuals_on(_inputs(fit, study), torch.stack([study.rows.y, study.rows.t])).numpy()
         lines["overlap"] = dose_overlap(t, study.rows.t.numpy())
     lines["heterogeneity"] = heterogeneity(fit, study, y, t)
     lines["unmeasured confounding"] = sensitivity(study, y, t)
-    return pd.DataFrame(lines.values(), pd.Index(lines, name="check"))
+    return lines
 
 
 def _inputs(fit: Fit, study: Study) -> Tensor:
-    return fit.inputs(study.rows.x.where(~study.rows.x.isinf(), torch.nan))
+    return fit.inputs(known(study.rows.x))
 
 
 def convergence(fit: Fit) -> Line:
@@ -82,9 +115,9 @@ def agreement(fit: Fit, study: Study, pair: Tensor) -> Line:
     return _judged(ratio, ratio > 2, detail, "They extrapolate differently: look at overlap.")
 
 
-def overlap(robust: Robust, control: int, treated: int) -> Line:
-    lacking = robust.unsupported[[control, treated]].any(0)
-    supported = robust.supported_targets(control, treated)
+def overlap(scores: Scores, control: int, treated: int) -> Line:
+    lacking = unsupported(scores)[[control, treated]].any(0)
+    supported = supported_targets(scores, control, treated)
     detail = f"{lacking.sum():,} of {lacking.size:,} rows have no comparable row in the other arm."
     advice = f"Supported targets: {', '.join(supported) or 'none'}."
     return _judged(float(lacking.mean()), "all" not in supported, detail, advice)
@@ -96,29 +129,33 @@ def dose_overlap(residual: np.ndarray, dose: np.ndarray) -> Line:
     return _judged(free, free < 0.2, detail, "Distant doses are compared by extrapolation.")
 
 
-def balance_table(robust: Robust, control: int, treated: int, target: str) -> pd.DataFrame:
+def balance_table(scores: Scores, control: int, treated: int, target: str) -> pd.DataFrame:
     """Standardised differences between the arms' means: each covariate's largest."""
-    inputs = _inputs(robust.fit, robust.study).double().numpy()
+    inputs = _inputs(scores.fit, scores.study).double().numpy()
     spread = inputs.std(1).clip(1e-9)
     table = {}
     for name, weights in {
-        "before": robust.observed[[control, treated]] * robust.weight,
-        "after": robust.balancing_weights(target, control, treated),
+        "before": scores.observed[[control, treated]] * scores.weight,
+        "after": scores.population(target, control, treated).ratio[[control, treated]]
+        * scores.weight,
     }.items():
         shares = weights / weights.sum(1, keepdims=True)
         gaps = np.abs(inputs @ (shares[1] - shares[0])) / spread
-        table[name] = blocks.by_covariate(robust.fit, torch.from_numpy(gaps))
-    chance = (shares**2).sum() ** 0.5  # the standard error of a gap, had the arms been randomised
-    roles = blocks.role_table(robust.fit)["role"]
-    return pd.DataFrame(table, roles.index).assign(chance=chance, role=roles)
+        table[name] = blocks.by_covariate(scores.fit, torch.from_numpy(gaps))
+    # The standard error of a gap, had the arms been randomised.
+    chance = np.linalg.norm(np.bincount(scores.units, shares[1] - shares[0]))
+    schema = scores.fit.schema
+    instrument = [schema.roles.get(name) == "instrument" for name in schema.names]
+    index = pd.Index(schema.names, name="covariate")
+    return pd.DataFrame(table, index).assign(chance=chance, instrument=instrument)
 
 
-def balance(robust: Robust, control: int, treated: int) -> Line:
-    target = next(iter(robust.supported_targets(control, treated)), "all")
-    table = balance_table(robust, control, treated, target)
-    table = table[table["role"] != "instrument"]  # they are left unbalanced on purpose
+def balance(scores: Scores, control: int, treated: int) -> Line:
+    target = next(iter(supported_targets(scores, control, treated)), "all")
+    table = balance_table(scores, control, treated, target)
+    table = table[~table["instrument"]]  # declared ones are left unbalanced on purpose
     if table.empty:
-        return Line(np.nan, "skipped", "Every covariate is an instrument.")
+        return Line(np.nan, "skipped", "Every covariate is a declared instrument.")
     worst = table["after"].idxmax()
     gap, before, chance = table.loc[worst, ["after", "before", "chance"]]
     detail = (
@@ -130,12 +167,12 @@ def balance(robust: Robust, control: int, treated: int) -> Line:
     )
 
 
-def propensity_calibration(robust: Robust, arm: int) -> Line:
-    """Hosmer and Lemeshow's test, over ten groups of rows."""
-    known = robust.assigned.any(0)
-    chance, taken = robust.propensity[arm, known], robust.assigned[arm, known]
-    # Where chances hardly differ, taking out a row's own pull would sort the rows by their arm.
-    groups = np.array_split(np.argsort(robust.fitted_propensity[0][arm, known]), 10)
+def propensity_calibration(scores: Scores, arm: int) -> Line:
+    """Hosmer and Lemeshow's test, over ten groups of the units that were assigned."""
+    used = np.flatnonzero(scores.assigned.any(0))
+    used = used[np.unique(scores.units[used], return_index=True)[1]]
+    chance, taken = scores.propensity[arm, used], scores.assigned[arm, used]
+    groups = np.array_split(np.argsort(scores.chances.fitted[arm, used]), 10)
     gaps = np.array([(taken[rows] - chance[rows]).sum() for rows in groups])
     variances = np.array([chance[rows] @ (1 - chance[rows]) + 0.5 for rows in groups])
     error, p_value = np.abs(gaps).sum() / len(chance), chdtrc(10, (gaps**2 / variances).sum())
@@ -143,13 +180,14 @@ def propensity_calibration(robust: Robust, arm: int) -> Line:
     return _judged(error, p_value < SURPRISE and error > 0.06, detail, "The weights may be off.")
 
 
-def _partialled_out(robust: Robust, control: int, treated: int) -> tuple[np.ndarray, ...]:
+def _partialled_out(scores: Scores, control: int, treated: int) -> tuple[np.ndarray, ...]:
     """y and t, each less what the covariates predict, and the CATE. Rows in neither arm get 0."""
-    low, high = robust.outcomes[[control, treated]]
-    share = robust.propensity[treated] / robust.propensity[[control, treated]].sum(0)
-    used = robust.observed[[control, treated]].any(0)
-    y = (robust.y - low - share * (high - low)) * used
-    return y, (robust.assigned[treated] - share) * used, high - low
+    low, high = scores.outcomes.mean[[control, treated]]
+    chance = predictions.propensities(scores.fit, scores.study).held_out  # instruments and all
+    share = chance[treated] / chance[[control, treated]].sum(0)
+    used = scores.observed[[control, treated]].any(0)
+    y = (scores.y - low - share * (high - low)) * used
+    return y, (scores.assigned[treated] - share) * used, high - low
 
 
 def _slope(study: Study, y: np.ndarray, x: np.ndarray) -> tuple[float, float]:
@@ -160,10 +198,10 @@ def _slope(study: Study, y: np.ndarray, x: np.ndarray) -> tuple[float, float]:
     return slope, sampling_variance(weighted * (y - slope * x) / size, study.clusters)[0] ** 0.5
 
 
-def effect_calibration(robust: Robust, y: np.ndarray, t: np.ndarray, effect: np.ndarray) -> Line:
+def effect_calibration(scores: Scores, y: np.ndarray, t: np.ndarray, effect: np.ndarray) -> Line:
     """The best linear predictor test (Chernozhukov et al. 2018): the slope should be 1."""
-    centred = effect - np.average(effect, weights=t**2 * robust.weight + 1e-300)
-    slope, error = _slope(robust.study, y - _slope(robust.study, y, t)[0] * t, centred * t)
+    centred = effect - np.average(effect, weights=t**2 * scores.weight + 1e-300)
+    slope, error = _slope(scores.study, y - _slope(scores.study, y, t)[0] * t, centred * t)
     detail = f"Per unit of predicted effect, the observed one rises by {slope:.2f} ± {error:.2f}."
     # On training rows, an effect that hardly varies is only the rows' own noise, taken out again.
     if not error < 0.5:
@@ -177,18 +215,18 @@ def heterogeneity(fit: Fit, study: Study, y: np.ndarray, t: np.ndarray) -> Line:
     inputs = _inputs(fit, study).double().numpy()
     weight = t**2 * study.rows.weight.numpy() + 1e-300
     left = y - _slope(study, y, t)[0] * t
-    scores: dict[tuple[int, int], float] = {}
+    sizes: dict[tuple[int, int], float] = {}
     for owner, values in zip(fit.inputs.covariate.tolist(), inputs, strict=True):
         if np.count_nonzero((values != np.median(values)) & (t != 0)) >= 30:
             for power in (1, 2):
                 x = (values**power - np.average(values**power, weights=weight)) * t
                 influence = x * left * study.rows.weight.numpy()
                 spread = sampling_variance(influence, study.clusters)[0] ** 0.5
-                scores[owner, len(scores)] = abs(influence.sum()) / spread if spread > 1e-9 else 0
-    if not scores:
+                sizes[owner, len(sizes)] = abs(influence.sum()) / spread if spread > 1e-9 else 0
+    if not sizes:
         return Line(np.nan, "skipped", "There are too few rows to test.")
-    (owner, _), largest = max(scores.items(), key=lambda item: item[1])
-    p_value = min(2 * ndtr(-largest) * len(scores), 1)
+    (owner, _), largest = max(sizes.items(), key=lambda item: item[1])
+    p_value = min(2 * ndtr(-largest) * len(sizes), 1)
     if p_value < SURPRISE:
         name = fit.schema.names[owner]
         return Line(

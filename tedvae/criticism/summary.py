@@ -4,8 +4,11 @@ from tedvae.criticism import blocks
 from tedvae.data.cells import listed
 from tedvae.data.columns import Labels
 from tedvae.effects.headline import Answer
+from tedvae.effects.sampling import assigned_whole
 from tedvae.results import Summary, number
 from tedvae.state import Fit
+
+MOST_NAMES = 30
 
 
 def summarise(fit: Fit, answers: list[Answer]) -> Summary:
@@ -27,26 +30,23 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
     lines["Rows"] = f"{fit.study.total:,}"
     if fit.study.total > len(rows.x):
         lines["Rows"] += f"; counts, averages and checks use a random {len(rows.x):,} of them"
-    if fit.study.clusters is not None:
-        lines["Rows"] += f" in {len(fit.study.clusters.unique()):,} clusters"
-    if fit.row_weight != 1:
-        worth = fit.row_weight * float(rows.weight.mean()) * fit.study.total
-        lines["Rows"] += f"; per-row intervals count them as {worth:,.0f}"
-    missing = {"outcomes": rows.y, "treatments": rows.t, "covariate cells": rows.x}
+    if design := _design(fit):
+        lines["Design"] = design
+    missing = {
+        "outcomes": rows.y,
+        "treatments": rows.t,
+        "covariate cells": rows.x[:, : len(schema.names)],
+    }
     counts = [f"{int(v.isnan().sum()):,} {name}" for name, v in missing.items() if v.isnan().any()]
     lines["Missing"] = ", ".join(counts) or "nothing"
-    if schema.absurd:
-        lines["Missing"] += f"; the extreme outcomes {listed(schema.absurd)} count as missing"
-    lines["Covariates"] = f"{len(schema.names)}: {listed(schema.names, 30)}"
+    lines["Covariates"] = _covariates(fit)
     if schema.left_out:
         lines["Left out"] = "; ".join(f"{name!r} ({reason})" for name, reason in schema.left_out)
-    pooled = [
-        f"{len(c.rare):,} of {c.name!r}"
-        for c in schema.covariates
-        if isinstance(c, Labels) and c.rare
-    ]
-    if pooled:
-        lines["Pooled"] = f"rare categories: {', '.join(pooled)}"
+    if schema.roles:
+        lines["Declared"] = "; ".join(
+            f"{role}: {listed([name for name, r in schema.roles.items() if r == role], 30)}"
+            for role in dict.fromkeys(schema.roles.values())
+        )
     lines["Blocks"] = _blocks(fit)
     lines["Training"] = (
         f"{fit.history[-1]['step']:,} SVI steps, members: {fit.model.members}, seed: {fit.seed}"
@@ -54,6 +54,39 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
     if not fit.posterior.uncertain:
         lines["Intervals"] = "none, because these networks have no uncertainty about their weights"
     return lines
+
+
+def _design(fit: Fit) -> str:
+    schema, study, parts = fit.schema, fit.study, []
+    if schema.weights is not None or (study.rows.weight != 1).any():
+        parts.append("sampling weights" + f" {schema.weights!r}" * (schema.weights is not None))
+    if study.clusters is not None:
+        count = len(study.clusters.unique())
+        if study.copies:
+            parts.append(f"{study.copies:,} rows repeat another, so {count:,} count as clusters")
+        else:
+            name = f" by {schema.cluster!r}" * (schema.cluster is not None)
+            within = assigned_whole(study) is None
+            how = "the treatment varies within them" if within else "each assigned whole"
+            parts.append(f"{count:,} clusters{name}, {how}")
+    if parts and fit.row_weight != 1:
+        worth = fit.row_weight * float(study.rows.weight.mean()) * study.total
+        parts.append(f"per-row intervals count the rows as {worth:,.0f}")
+    return "; ".join(parts)
+
+
+def _covariates(fit: Fit) -> str:
+    """The covariates, by how they were read."""
+    kinds: dict[str, list[str]] = {}
+    for column in fit.schema.covariates:
+        levels = f" ({column.levels:,} levels)" * isinstance(column, Labels)
+        kinds.setdefault(column.read_as, []).append(f"{column.name!r}{levels}")
+    parts = (
+        f"{kind}: {', '.join(names[:MOST_NAMES])}"
+        + f" and {len(names) - MOST_NAMES:,} more" * (len(names) > MOST_NAMES)
+        for kind, names in kinds.items()
+    )
+    return f"{len(fit.schema.names)}, read as {'; '.join(parts)}"
 
 
 def _blocks(fit: Fit) -> str:

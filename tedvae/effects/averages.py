@@ -1,22 +1,26 @@
 """Average effects, for a population and by subgroup."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import logit
 from torch import Tensor
 
 from tedvae.data.cells import DataError, listed
 from tedvae.data.study import Study
-from tedvae.effects.rows import variance_over_draws
-from tedvae.effects.scores import Robust, sampling_variance
+from tedvae.effects import flattery, overlap, priors
+from tedvae.effects.rows import mean_outcomes, outcome_range
+from tedvae.effects.sampling import shares, total_variance, unit_sums
+from tedvae.effects.scores import Scores
 from tedvae.results import INTERVAL, Estimate, critical_value
 from tedvae.state import Fit
 
+PRIOR_EVENTS = 0.5  # and as many non-events, in each arm of a 0/1 outcome (Jeffreys)
 TARGETS = {
     "all": "",
     "treated": " among the treated",
@@ -59,17 +63,18 @@ def estimate(
 ) -> Estimate:
     (control, treated), pair = fit.schema.pair(treated, control)
     check_question(fit, target, measure)
-    robust = Robust.of(fit, study) if fit.schema.has_arms else None
-    if robust:
-        robust.require_overlap(target, *pair.long().tolist())
-    everyone = np.zeros(len(study.index), np.int64)
-    table = _average_effects(fit, study, robust, pair, everyone, target, measure, level)
+    question = Question(fit, study, pair)
+    question.require_overlap(target)
     label = (
-        f"{MEASURES[measure].title} of {fit.schema.treatment.name} = {treated!r} against "
-        f"{control!r} on {fit.schema.outcome.name}{TARGETS[target]}"
+        f"{MEASURES[measure].title} of {fit.schema.treatment.name} = {_shown(treated)} against "
+        f"{_shown(control)} on {fit.schema.outcome.name}{TARGETS[target]}"
     )
-    mean, sd, lower, upper = table.iloc[0].tolist()
-    return Estimate(mean, sd, lower, upper, level, label)
+    contrast = question.contrast(question.means(target), measure)
+    return replace(question.estimate(contrast, measure, level, question.own_prior), label=label)
+
+
+def _shown(treatment: Any) -> str:
+    return repr(float(treatment) + 0.0 if isinstance(treatment, float) else treatment)  # no -0.0
 
 
 def by_subgroup(
@@ -82,86 +87,177 @@ def by_subgroup(
     measure: str,
     level: float,
 ) -> pd.DataFrame:
+    """`groups` holds each row's position in `index`."""
     check_question(fit, target, measure)
-    robust = Robust.of(fit, study) if fit.schema.has_arms else None
-    table = _average_effects(fit, study, robust, pair, groups, target, measure, level)
-    table = table.set_axis(index).assign(rows=np.bincount(groups))
-    if len(lacking := table.index[table["mean"].isna()]):
+    critical_value(level)
+    question = Question(fit, study, pair)
+    means, table = question.means(target, groups), np.full((len(index), len(INTERVAL)), np.nan)
+    support = question.scores and overlap.Overlap(question.scores, target, *question.arms)
+    order, sizes, lacks = np.argsort(groups, kind="stable"), np.bincount(groups), {}
+    for code, rows in enumerate(np.split(order, sizes.cumsum()[:-1])):
+        if support and (lack := support.lack(rows)):
+            lacks[index[code]] = lack
+            continue
+        contrast = question.contrast(means, measure, code, rows)
+        result = question.estimate(contrast, measure, level, question.own_prior)
+        table[code] = [getattr(result, name) for name in INTERVAL]
+    if lacks:
         warnings.warn(
-            f"Overlap is too poor for target={target!r} in the subgroups {listed(lacking)}, so "
-            "they have no estimate. Try another target, or wider subgroups.",
+            f"Overlap is too poor for target={target!r} in the subgroups {listed(lacks)}, so "
+            f"they have no estimate: in the first, {next(iter(lacks.values()))}. Try another "
+            "target, or wider subgroups.",
             stacklevel=3,
         )
-    return table
+    return pd.DataFrame(table, index, INTERVAL).assign(rows=sizes)
 
 
-def _average_effects(
-    fit: Fit,
-    study: Study,
-    robust: Robust | None,
-    pair: Tensor,
-    groups: np.ndarray,
-    target: str,
-    measure: str,
-    level: float,
-) -> pd.DataFrame:
-    """One row per code in `groups`. With `robust` it is doubly robust; doses have no such part.
-
-    Each arm's mean is the population's mean prediction plus the balanced mean of the arm's
-    residuals. Its variance is that of sampling rows, plus the posterior variance of the whole
-    estimate, which is small unless balance fails and the model must extrapolate.
-    """
-    members, balancing = study.rows.population.double().numpy(), np.zeros((2, len(groups)))
-    if robust:
-        control, treated = arms = pair.long().tolist()
-        members = robust.population(target, control, treated)[0]
-        balancing = robust.balancing_weights(target, control, treated)
-    count = groups.max() + 1
-
-    def shares(weight: np.ndarray) -> np.ndarray:
-        return weight / np.bincount(groups, weight, count).clip(1e-300)[groups]
-
-    members, balancing = shares(members), np.stack([shares(side) for side in balancing])
-    imbalance = torch.from_numpy(members - balancing)
-    draws = torch.zeros(2, fit.posterior.size, count, dtype=torch.float64)
-
-    def tally(chunks: Iterator[Tensor], sides: list[int]) -> Iterator[Tensor]:
-        done = 0
-        for chunk in chunks:
-            rows, done = slice(done, done + chunk.shape[-1]), done + chunk.shape[-1]
-            draws.index_add_(
-                2, torch.from_numpy(groups[rows]), chunk[sides] * imbalance[:, None, rows]
-            )
-            yield chunk
-
-    if robust:
-        outcomes = robust.learn_outcomes(tally(robust.outcome_draws(), arms))[arms]
-        residuals = robust.residuals[arms]
-    else:
-        chunks = tally(fit.posterior.outcomes(study.rows.x, pair[:, None]), [0, 1])
-        outcomes = torch.cat([chunk.mean(1) for chunk in chunks], -1).double().numpy()
-        residuals = np.zeros_like(outcomes)
-
-    _, link, slope, back = MEASURES[measure]
-    outcome, table = fit.schema.outcome, np.full((count, len(INTERVAL)), np.nan)
-    order = np.argsort(groups, kind="stable")
-    for code, rows in enumerate(np.split(order, np.bincount(groups).cumsum()[:-1])):
-        if robust and robust.lack_of_overlap(target, control, treated, rows):
+def refuse_own_subgroups(
+    fit: Fit, study: Study, groups: np.ndarray, index: pd.Index, by: Any
+) -> None:
+    """A covariate's name is always a plain subgroup. Anything else may come from the fit."""
+    keys = by if isinstance(by, list) and len(by) == index.nlevels else [by]
+    for place, key in enumerate(keys):
+        if np.ndim(key) == 0 and key in fit.schema.names:
             continue
-        predicted = outcomes[:, rows] @ members[rows]
-        correction = (residuals[:, rows] * balancing[:, rows]).sum(1)
-        influence = members[rows] * (outcomes[:, rows] - predicted[:, None])
-        influence += balancing[:, rows] * (residuals[:, rows] - correction[:, None])
-        means = predicted + correction
-        means = means if measure == "difference" else means.clip(1e-6, 1 - 1e-6)
-        gradient = slope(means) * [-outcome.scale, outcome.scale]
-        clusters = None if study.clusters is None else study.clusters[rows]
-        variance, freedom = sampling_variance(gradient @ influence, clusters)
-        variance += float(
-            variance_over_draws(fit, (torch.from_numpy(gradient) @ draws[..., code])[:, None])
-        )
-        effect, sd = (link(means[1]) - link(means[0])) * outcome.scale, variance**0.5
-        margin = critical_value(level, freedom if robust else np.inf) * sd
-        spread = sd if measure == "difference" else sd * back(effect)
-        table[code] = back(effect), spread, back(effect - margin), back(effect + margin)
-    return pd.DataFrame(table, columns=INTERVAL)
+        labels = pd.factorize(index.get_level_values(place))[0][groups]
+        if flattery.made_from_fit(fit, study, labels):
+            call = "ate(held_out, by=...)"
+            flattery.require_held_out(fit, study, "These subgroups are made", call)
+
+
+def prior_sensitivity(
+    fit: Fit, study: Study, pair: Tensor, candidates: Any, level: float
+) -> pd.DataFrame:
+    """The overall average effect under each of the `candidates`, in place of the fit's prior."""
+    if not fit.posterior.uncertain:
+        raise ValueError("This fit has point weights and no intervals, so no prior can act on it.")
+    question, lines = Question(fit, study, pair), {}
+    question.require_overlap("all")
+    for name, prior in priors.named(fit, candidates).items():
+        grid = priors.grid_of(fit, pair, prior, question.evidence(question.overall))
+        result = question.estimate(question.overall, "difference", level, grid)
+        lines[name] = [getattr(result, column) for column in INTERVAL]
+    return pd.DataFrame(list(lines.values()), pd.Index(lines, name="prior"), INTERVAL)
+
+
+class Means(NamedTuple):
+    """The mean outcome under the control and under the treatment, by subgroup."""
+
+    value: np.ndarray  # (2, subgroups)
+    influence: np.ndarray  # (2, rows): each row's part in its subgroup's error
+    deviations: np.ndarray  # (2, draws, subgroups): their squares sum to the posterior variance
+    balancing: np.ndarray  # (2, rows): the weights on observed outcomes
+
+
+class Contrast(NamedTuple):
+    """The difference of two means, on the scale of a measure's link."""
+
+    mean: float
+    sd: float
+    freedom: float
+    rows: np.ndarray | slice
+    influence: np.ndarray  # of those rows
+    deviations: np.ndarray
+
+
+class Question:
+    """Two arms or doses, compared on some rows. For doses, the outcome model answers alone."""
+
+    def __init__(self, fit: Fit, study: Study, pair: Tensor):
+        self.fit, self.study, self.pair, self.arms = fit, study, pair, pair.long().tolist()
+        self.scores = Scores.of(fit, study) if fit.schema.has_arms else None
+        # The outcome model obeys the prior already. It is the scores that would undo it.
+        self.own_prior = priors.own_grid(fit, pair) if self.scores else None
+
+    def require_overlap(self, target: str) -> None:
+        if self.scores:
+            overlap.require(self.scores, target, *self.arms)
+
+    def means(self, target: str, groups: np.ndarray | None = None) -> Means:
+        scores, arms, rows = self.scores, self.arms, self.study.rows
+        groups = np.zeros(len(rows.x), np.int64) if groups is None else groups
+        if not scores:
+            share = shares(rows.population.double().numpy(), groups)
+            value, influence, deviations = mean_outcomes(self.fit, rows.x, self.pair, share, groups)
+            return Means(value, influence, deviations, np.zeros_like(influence))
+        population = scores.population(target, *arms, groups)
+        share, member, ratio = population.share, population.member, population.ratio[arms]
+
+        def totals(values: np.ndarray) -> np.ndarray:
+            return np.stack([np.bincount(groups, share * side) for side in values])
+
+        values = scores.of_rows(population)[arms]
+        value, correction = totals(values), totals(ratio * scores.residuals[arms])
+        # Both kinds of weight are normalised, so each part is centred on its own mean.
+        centre = member * (value - correction)[:, groups] + ratio * correction[:, groups]
+        alone = np.eye(len(scores.assigned))[arms, :, None]
+        deviations = np.stack([scores.unbalanced(population, arm, groups) for arm in alone])
+        return Means(value, share * (values - centre), deviations, share * ratio)
+
+    def contrast(
+        self, means: Means, measure: str, code: int = 0, rows: np.ndarray | slice = slice(None)
+    ) -> Contrast:
+        """That of the subgroup `code`, which holds `rows`."""
+        _, link, slope, _ = MEASURES[measure]
+        value, unseen = means.value[:, code].clip(*outcome_range(self.fit)), np.zeros(2)
+        if self.scores and self.fit.schema.outcome.levels == 2:
+            risks, unseen = _with_prior_events(self.fit, self.study, value, means.balancing, rows)
+            value = value if measure == "difference" else risks
+        elif measure != "difference":
+            value = value.clip(1e-6, 1 - 1e-6)
+        gradient = slope(value) * [-1, 1]
+        influence = gradient @ means.influence[:, rows]
+        deviations = gradient @ means.deviations[..., code]
+        clusters = None if self.study.clusters is None else self.study.clusters[rows]
+        if clusters is not None and (clusters == clusters[0]).all():
+            clusters = None  # the effect within one cluster, for which its rows are the evidence
+        known = deviations @ deviations + gradient**2 @ unseen
+        variance, freedom = total_variance(influence, clusters, known)
+        effect = float(link(value[1]) - link(value[0]))
+        return Contrast(effect, variance**0.5, freedom, rows, influence, deviations)
+
+    @cached_property
+    def overall(self) -> Contrast:
+        return self.contrast(self.means("all"), "difference")
+
+    def evidence(self, contrast: Contrast) -> priors.Evidence:
+        """A normal error whose 95% interval is as wide as Student's."""
+        influence = np.zeros(len(self.study.index))
+        influence[contrast.rows] = contrast.influence
+        parts = np.append(unit_sums(influence, self.study.clusters), contrast.deviations)
+        wider = critical_value(0.95, contrast.freedom) / critical_value(0.95)
+        return priors.Evidence(contrast.mean, contrast.sd * wider, parts)
+
+    def estimate(
+        self, contrast: Contrast, measure: str, level: float, prior: priors.Grid | None
+    ) -> Estimate:
+        mean, sd, freedom, cdf = contrast.mean, contrast.sd, contrast.freedom, None
+        margin = critical_value(level, freedom) * sd
+        lower, upper = mean - margin, mean + margin
+        if prior is not None and sd > 0:
+            own, overall = self.evidence(contrast), self.evidence(self.overall)
+            mean, sd, lower, upper, cdf = priors.update(own, overall, prior, level)
+        ratio, (low, high) = measure != "difference", outcome_range(self.fit)
+        values = MEASURES[measure].back(np.array([mean, lower, upper]))
+        mean, lower, upper = (values if ratio else values.clip(low - high, high - low)).tolist()
+        sd = float(sd * mean if ratio else sd)
+        return Estimate(mean, sd, lower, upper, level, freedom=freedom, ratio=ratio, cdf=cdf)
+
+
+def _with_prior_events(
+    fit: Fit, study: Study, means: np.ndarray, balancing: np.ndarray, rows: np.ndarray | slice
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each arm's mean with PRIOR_EVENTS added, and the variance that those bring.
+
+    Residuals alone would call a risk certain in an arm with no events.
+    """
+    outcome, events = fit.schema.outcome, study.rows.y.numpy()[rows] > 0.5
+    (low, high), risks, variances = outcome_range(fit), [], []
+    for risk, weight in zip((means - low) / (high - low), balancing[:, rows], strict=True):
+        # An added row weighs what the rows of its kind do, as under case-control sampling.
+        kinds = [part if part.any() else weight for part in (weight[~events], weight[events])]
+        step = np.array([part @ part / part.sum() for part in kinds])
+        total = 1 + PRIOR_EVENTS * step.sum()
+        risks.append((risk + PRIOR_EVENTS * step[1]) / total)
+        variances.append(PRIOR_EVENTS * np.sum((step * (np.arange(2) - risks[-1]) / total) ** 2))
+    return outcome.to_user(np.array(risks)), np.array(variances) * outcome.scale**2

@@ -8,11 +8,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tedvae.effects.scores import MOST_UNSUPPORTED, OverlapError, Robust, sampling_variance
+from tedvae.data.study import Study
+from tedvae.effects import flattery, overlap
+from tedvae.effects.rows import outcome_range
+from tedvae.effects.sampling import total_variance
+from tedvae.effects.scores import Scores
 from tedvae.results import Estimate, critical_value
 from tedvae.state import Fit
 
 DRIVER_ROWS = 1000
+QINI_STEPS = 20
 
 
 def arm_costs(fit: Fit, cost: float | Mapping[Any, float]) -> np.ndarray:
@@ -44,59 +49,87 @@ def recommend(fit: Fit, x: Tensor, index: pd.Index, costs: np.ndarray, sign: int
     )
 
 
-def _mean_with_variance(robust: Robust, values: np.ndarray) -> tuple[float, float, float]:
-    share = robust.weight / robust.weight.sum()
-    mean = float(share @ values)
-    return mean, *sampling_variance(share * (values - mean), robust.study.clusters)
-
-
 def policy_value(
-    robust: Robust,
-    policy: np.ndarray,
+    fit: Fit,
+    study: Study,
+    policy: np.ndarray | None,
     baseline: int | None,
     costs: np.ndarray,
     sign: int,
     level: float,
 ) -> Estimate:
-    """The mean outcome under `policy`, charged with its costs; less that of arm `baseline`."""
-    rows = np.arange(len(policy))
-    others = policy if baseline is None else np.full_like(policy, baseline)
-    lacking = robust.unsupported[policy, rows] | robust.unsupported[others, rows]
-    lacking &= (policy != others) | (baseline is None)
-    if lacking.mean() > MOST_UNSUPPORTED:
-        raise OverlapError(
-            f"Overlap is too poor to value this policy: it gives {lacking.sum():,} of "
-            f"{len(rows):,} rows an arm that no comparable row received."
-        )
-    net = robust.pseudo_outcomes - sign * costs[:, None]
-    values, label = net[policy, rows], f"Mean {robust.fit.schema.outcome.name} under the policy"
+    """The mean outcome under `policy`, charged with its costs; less that of arm `baseline`.
+
+    Without a policy, each row gets the arm that the fit expects to be best.
+    """
+    if policy is None or flattery.made_from_fit(fit, study, policy):
+        flattery.require_held_out(fit, study, "This policy is made", "policy_value(held_out)")
+    scores, arms = Scores.of(fit, study), np.arange(len(costs))[:, None]
+    if policy is None:
+        policy = (sign * scores.outcomes.mean - costs[:, None]).argmax(0)
+    counted = (arms == policy).astype(float) - (arms == baseline)
+    overlap.require_for_policy(scores, counted)
+    population, charge = scores.population(), sign * costs @ counted
+    values = (counted * scores.of_rows(population)).sum(0) - charge
+    mean = float(population.share @ values)
+    deviations = scores.unbalanced(population, counted, np.zeros(len(values), np.int64))
+    variance, freedom = total_variance(
+        population.share * (values - mean), study.clusters, np.nansum(deviations**2)
+    )
+    margin = critical_value(level, freedom) * variance**0.5
+    (low, high), label = outcome_range(fit), f"Mean {fit.schema.outcome.name} under the policy"
     if baseline is not None:
-        values = values - net[baseline]
-        label += f", less that under {robust.fit.schema.arms[baseline]!r} for all"
-    mean, variance, freedom = _mean_with_variance(robust, values)
-    margin = float(critical_value(level, freedom)) * variance**0.5
-    return Estimate(mean, variance**0.5, mean - margin, mean + margin, level, label)
+        low, high = low - high, high - low
+        label += f", less that under {fit.schema.arms[baseline]!r} for all"
+    limits = np.array([low, high]) - population.share @ charge
+    mean, lower, upper = np.clip([mean, mean - margin, mean + margin], *limits).tolist()
+    return Estimate(mean, variance**0.5, lower, upper, level, label, freedom)
 
 
-def qini(
-    robust: Robust, ranking: np.ndarray, pair: list[int], sign: int, level: float
-) -> pd.DataFrame:
+def qini(fit: Fit, study: Study, pair: Tensor, sign: int, level: float) -> pd.DataFrame:
     """The gain per row of treating each share of the rows, the most promising first."""
-    control, treated = robust.pseudo_outcomes[pair]
-    order = np.argsort(-sign * ranking, kind="stable")
-    place = np.empty(len(order))
-    place[order] = robust.weight[order].cumsum() / robust.weight.sum()
-    shares, lines = np.linspace(0, 1, 21), []
-    for share in shares:
-        gain, variance, freedom = _mean_with_variance(
-            robust, sign * (treated - control) * (place <= share + 1e-9)
-        )
+    flattery.require_held_out(fit, study, "The ranking is made", "qini(held_out)")
+    scores, (control, treated) = Scores.of(fit, study), pair.long().tolist()
+    overlap.require(scores, "all", control, treated)
+    population, counted = scores.population(), np.zeros(len(scores.assigned))
+    counted[[control, treated]] = -sign, sign
+    steps = ranked_steps(counted @ scores.outcomes.mean, population.share)
+    deviations = scores.unbalanced(population, counted[:, None], steps)
+    effects = counted @ scores.of_rows(population)
+    return gain_curve(effects, population.share, steps, deviations, study.clusters, level)
+
+
+def ranked_steps(ranking: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Each row's step along the curve, the highest ranked first."""
+    # Ties fall at random, because a table may be sorted by its outcome.
+    order = np.lexsort([np.random.default_rng(0).random(len(ranking)), -ranking])
+    steps = np.empty(len(order), np.int64)
+    steps[order] = ((share[order].cumsum() - share[order] / 2) * QINI_STEPS).astype(int)
+    return steps.clip(max=QINI_STEPS - 1)
+
+
+def gain_curve(
+    effects: np.ndarray,
+    share: np.ndarray,
+    steps: np.ndarray,
+    deviations: np.ndarray,
+    clusters: Tensor | None,
+    level: float,
+) -> pd.DataFrame:
+    """`effects` are the rows' scores, and `deviations` is (draws, steps) of what is unbalanced."""
+    lines = [[0.0] * 4]
+    for step in range(1, QINI_STEPS + 1):
+        # Ranks fix the share: one more row above the cut only displaces one that is at it.
+        near = share * np.isin(steps, [step - 1, step])
+        at_cut = near @ effects / max(near.sum(), 1e-100)
+        gain, excess = share @ (effects * (steps < step)), (effects - at_cut) * (steps < step)
+        posterior = np.nansum(deviations[:, :step].sum(1) ** 2)
+        variance, freedom = total_variance(share * (excess - share @ excess), clusters, posterior)
         margin = critical_value(level, freedom) * variance**0.5
         lines.append([gain, variance**0.5, gain - margin, gain + margin])
-    table = pd.DataFrame(
-        lines, pd.Index(shares, name="share treated"), ["gain", "sd", "lower", "upper"]
-    )
-    return table.assign(random=shares * table["gain"].iloc[-1])
+    index = pd.Index(np.linspace(0, 1, QINI_STEPS + 1), name="share treated")
+    table = pd.DataFrame(lines, index, ["gain", "sd", "lower", "upper"])
+    return table.assign(random=index * table["gain"].iloc[-1])
 
 
 def drivers(fit: Fit, x: Tensor, pair: Tensor) -> pd.DataFrame:
@@ -108,7 +141,7 @@ def drivers(fit: Fit, x: Tensor, pair: Tensor) -> pd.DataFrame:
         return torch.cat([(b - a).mean(0) for a, b in posterior.outcomes(x, pair[:, None])])
 
     before, squares = effect(x), []
-    for column in range(x.shape[1]):
+    for column in range(len(fit.schema.covariates)):
         shuffled = x.clone()
         shuffled[:, column] = x[:, column].roll(1)
         squares.append(float((effect(shuffled) - before).square().mean()) / 2)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tedvae.effects import averages
-from tedvae.effects.scores import OverlapError
+from tedvae.effects.overlap import OverlapError
 from tedvae.results import INTERVAL, Estimate
 from tedvae.state import Fit
 
@@ -40,12 +40,18 @@ def default_pairs(fit: Fit, treated: Any = None, control: Any = None) -> list[tu
         base = 0 if control is None else int(schema.values([control]))
         return [(schema.arms[base], arm) for code, arm in enumerate(schema.arms) if code != base]
     ends = np.nanquantile(fit.study.rows.t, [0.25, 0.75, 0, 1], method="nearest")
-    low, high = schema.treatment.decode(
-        ends[:2] if ends[0] < ends[1] else ends[2:], observed=True
-    ).tolist()
+    ends = ends[:2] if ends[0] < ends[1] else ends[2:]
+    low, high = (schema.treatment.decode(ends, observed=True) + 0.0).tolist()  # never -0.0
     return [
         (low if control is None else float(control), high if treated is None else float(treated))
     ]
+
+
+def default_doses(fit: Fit) -> np.ndarray:
+    """Even steps over all but the most extreme doses."""
+    ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99], method="nearest")
+    fit.schema.doses([])  # refuses arms
+    return np.linspace(*fit.schema.treatment.decode(ends, observed=True), 25) + 0.0  # never -0.0
 
 
 def answer(fit: Fit, level: float) -> list[Answer]:

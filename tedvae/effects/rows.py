@@ -1,12 +1,14 @@
 """Effects for single rows, and dose-response curves: reductions of the posterior's outcomes."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from tedvae.effects.sampling import shares, total_variance, unit_sums
 from tedvae.results import critical_value
 from tedvae.state import Fit
 
@@ -30,10 +32,10 @@ def variance_over_draws(fit: Fit, draws: Tensor) -> Tensor:
 
 
 def intervals(
-    mean: np.ndarray, variance: np.ndarray, level: float, index: pd.Index
+    mean: np.ndarray, variance: np.ndarray, level: float, index: pd.Index, freedom: Any = np.inf
 ) -> pd.DataFrame:
     sd = np.sqrt(variance)
-    margin = critical_value(level) * sd
+    margin = critical_value(level, freedom) * sd
     return pd.DataFrame(
         {"mean": mean, "sd": sd, "lower": mean - margin, "upper": mean + margin}, index
     )
@@ -58,6 +60,13 @@ def cate(fit: Fit, x: Tensor, index: pd.Index, pair: Tensor, level: float) -> pd
     return table
 
 
+def cate_draws(fit: Fit, x: Tensor, index: pd.Index, pair: Tensor) -> pd.DataFrame:
+    """Draws by rows. A draw is the same function of x whichever rows are asked for."""
+    draws = torch.cat([b - a for a, b in fit.posterior.outcomes(x, pair[:, None])], -1)
+    values = draws.double().numpy() * fit.schema.outcome.scale
+    return pd.DataFrame(values, columns=index).rename_axis("draw")
+
+
 def expected_outcomes(fit: Fit, x: Tensor, t: Tensor) -> np.ndarray:
     """(rows, treatment values), in the user's units."""
     means = torch.cat([chunk.mean(1) for chunk in fit.posterior.outcomes(x, t[:, None])], -1)
@@ -67,30 +76,49 @@ def expected_outcomes(fit: Fit, x: Tensor, t: Tensor) -> np.ndarray:
 def row_curves(fit: Fit, x: Tensor, t: Tensor, index: pd.Index, level: float) -> pd.DataFrame:
     """Each row's expected outcome at each dose. `index` runs over rows, then doses."""
     mean, variance = draw_moments(fit, fit.posterior.outcomes(x, t[:, None]))
-    return _outcome_intervals(fit, mean.T.ravel(), variance.T.ravel(), level, index)
-
-
-def _outcome_intervals(
-    fit: Fit, mean: np.ndarray, variance: np.ndarray, level: float, index: pd.Index
-) -> pd.DataFrame:
     outcome = fit.schema.outcome
-    table = intervals(outcome.to_user(mean), variance * outcome.scale**2, level, index)
+    means, variances = outcome.to_user(mean.T.ravel()), variance.T.ravel() * outcome.scale**2
+    table = intervals(means, variances, level, index)
     table[["lower", "upper"]] = table[["lower", "upper"]].clip(*outcome_range(fit))
     return table
 
 
-def average_curve(
-    fit: Fit, x: Tensor, weight: Tensor, t: Tensor, index: pd.Index, level: float
-) -> pd.DataFrame:
-    """The rows' average outcome at each dose. Its variance counts the sampling of rows too."""
-    share = (weight / weight.sum()).double()
-    draws, moments, done = torch.zeros(()), torch.zeros(()), 0
+def mean_outcomes(
+    fit: Fit, x: Tensor, t: Tensor, share: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The outcome model's mean at each value of t in each group, in the user's units.
+
+    Gives the means, (values, groups); the rows' influences, (values, rows); and deviations,
+    (values, draws, groups), whose squares sum to the posterior variance.
+    """
+    draws = torch.zeros(len(t), fit.posterior.size, groups.max() + 1, dtype=torch.float64)
+    parts, done = [], 0
     for chunk in fit.posterior.outcomes(x, t[:, None]):
-        part = share[done : done + chunk.shape[-1]]
-        means, done = chunk.mean(1).double(), done + len(part)
-        draws = draws + chunk.double() @ part
-        moments = moments + torch.stack([means, means.square()]) @ part.square()
-    mean = draws.mean(1)
-    sampling = moments[1] - 2 * mean * moments[0] + mean.square() * share.square().sum()
-    variance = variance_over_draws(fit, draws[..., None])[:, 0] + sampling.clamp_min(0)
-    return _outcome_intervals(fit, mean.numpy(), variance.numpy(), level, index)
+        rows, done = slice(done, done + chunk.shape[-1]), done + chunk.shape[-1]
+        draws.index_add_(2, torch.from_numpy(groups[rows]), chunk * torch.from_numpy(share[rows]))
+        parts.append(chunk.mean(1))
+    outcome, mean = fit.schema.outcome, draws.mean(1).numpy()
+    influence = share * (torch.cat(parts, -1).numpy() - mean[:, groups]) * outcome.scale
+    spread = outcome.scale / draws.shape[1] ** 0.5 if fit.posterior.uncertain else np.nan
+    return outcome.to_user(mean), influence, (draws.numpy() - mean[:, None]) * spread
+
+
+def average_curve(
+    fit: Fit,
+    x: Tensor,
+    weight: Tensor,
+    clusters: Tensor | None,
+    t: Tensor,
+    index: pd.Index,
+    level: float,
+) -> pd.DataFrame:
+    """The rows' average outcome at each dose. Its variance counts the sampling of units too."""
+    share, everyone = shares(weight.double().numpy()), np.zeros(len(x), np.int64)
+    mean, influence, deviations = mean_outcomes(fit, x, t, share, everyone)
+    variance, freedom = np.square(deviations[..., 0]).sum(1), np.full(len(t), np.inf)
+    if len(unit_sums(share, clusters)) > 1:  # one unit is its own population
+        parts = zip(influence, variance, strict=True)
+        variance, freedom = np.transpose([total_variance(a, clusters, b) for a, b in parts])
+    table = intervals(mean[:, 0], variance, level, index, freedom)
+    table[["lower", "upper"]] = table[["lower", "upper"]].clip(*outcome_range(fit))
+    return table

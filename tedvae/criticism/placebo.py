@@ -1,0 +1,21 @@
+"""The training rows with a treatment that cannot have had an effect."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from tedvae.data.study import Study
+from tedvae.effects.sampling import assigned_whole
+
+
+def shuffled(study: Study, seed: int) -> Study:
+    """Treatments change places between the units that they were assigned to."""
+    t, clusters = study.rows.t.numpy(), assigned_whole(study)
+    units = np.arange(len(t)) if clusters is None else clusters
+    given = np.full(units.max() + 1, np.nan, t.dtype)
+    np.fmax.at(given, units, t)
+    treated = np.flatnonzero(~np.isnan(given))
+    given[treated] = given[np.random.default_rng(seed).permutation(treated)]
+    new = torch.from_numpy(np.where(np.isnan(t), t, given[units]))
+    return replace(study, rows=study.rows._replace(t=new), total=len(t))

@@ -1,0 +1,113 @@
+"""Small regressions on the covariates, for what the model does not predict.
+
+Each gives leave-one-out values, so that no row's own response is in its prediction.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from tedvae.data.rows import known
+from tedvae.state import Fit
+
+MOST_LEVELS = 30  # a wider category enters as one number, so that cost grows with the rows alone
+PENALTIES = (0.25, 1e6)
+CHUNK_CELLS = 2**22
+
+
+def chance(
+    fit: Fit,
+    x: Tensor,
+    event: np.ndarray,
+    weight: np.ndarray,
+    *,
+    without: Collection[Any] = (),
+    clusters: np.ndarray | None = None,
+) -> np.ndarray:
+    """Each row's chance of `event`, given the covariates apart from those named in `without`.
+
+    A row of zero weight is only predicted. `clusters`, coded from 0, share their event: each then
+    counts once, by the means of its covariates, and is left out whole.
+    """
+    units = np.arange(len(x)) if clusters is None else clusters
+    weight = weight / np.bincount(units)[units]
+    design, groups = _design(fit, known(x), event, weight, units, without)
+    if clusters is not None:
+        sums = design.new_zeros(len(design), units.max() + 1)
+        design = sums.index_add(1, torch.from_numpy(units), design) / torch.from_numpy(
+            np.bincount(units)
+        )
+    total = np.bincount(units, weight)
+    return logistic(design, np.bincount(units, weight * event) > 0, total, groups)[units]
+
+
+def _design(
+    fit: Fit,
+    x: Tensor,
+    event: np.ndarray,
+    weight: np.ndarray,
+    units: np.ndarray,
+    without: Collection[Any],
+) -> tuple[Tensor, Tensor]:
+    """(features, rows), and each feature's kind: an input, its curvature, or a wide category."""
+    levels = torch.tensor([column.levels for column in fit.schema.covariates])
+    used = torch.tensor([name not in without for name in fit.schema.names])
+    owner = fit.inputs.covariate
+    narrow = (used & (levels <= MOST_LEVELS))[owner]
+    parts = x.split(max(CHUNK_CELLS // len(owner), 1))
+    inputs = torch.cat([fit.inputs(part)[narrow] for part in parts], 1)
+    curved = (1 + inputs[levels[owner[narrow]] == 0].square()).sqrt() * 2
+    wide = [
+        _level_odds(x[:, column].nan_to_num(-1).numpy(), event, weight, units)
+        for column in (used & (levels > MOST_LEVELS)).nonzero()[:, 0]
+    ]
+    kinds = [inputs, curved, torch.tensor(np.reshape(wide, (-1, len(x))), dtype=torch.float32)]
+    return torch.cat(kinds), torch.repeat_interleave(torch.tensor([len(k) for k in kinds]))
+
+
+def _level_odds(
+    level: np.ndarray, event: np.ndarray, weight: np.ndarray, units: np.ndarray
+) -> np.ndarray:
+    """The log odds of `event` among the other units of each row's level, with two average ones."""
+    weight = weight / weight[weight > 0].mean()
+    counts = pd.DataFrame({"yes": weight * event, "no": weight * ~event})
+    others = counts.groupby(level).transform("sum") - counts.groupby([level, units]).transform(
+        "sum"
+    )
+    others = others.clip(lower=0) + 2 * (counts.sum() + 0.5) / (weight.sum() + 1)
+    return np.log(others["yes"] / others["no"]).to_numpy()
+
+
+def logistic(design: Tensor, event: np.ndarray, weight: np.ndarray, groups: Tensor) -> np.ndarray:
+    """Leave-one-out chances from a ridge logistic regression on `design`, (features, rows).
+
+    Each of the `groups` of features has the penalty that maximises the evidence (MacKay 1992).
+    A row is left out by one Newton step (Rad and Maleki 2020).
+    """
+    w = torch.from_numpy(weight * weight.sum() / (weight @ weight)).float()  # Kish's count
+    y = torch.from_numpy(event).float()
+    design = design - (design @ w / w.sum())[:, None]
+    design = torch.cat([torch.ones(1, len(y)), design])
+    penalty, slopes = torch.ones(len(design)).double(), torch.zeros(len(design)).double()
+    penalty[0] = 0.01  # the intercept is all but free
+    logits = torch.zeros(len(y))
+    for _ in range(30):
+        p = logits.sigmoid()
+        curvature = ((design * (w * p * (1 - p))) @ design.T).double()
+        covariance = torch.linalg.inv(curvature + penalty.diag())
+        slopes += covariance @ ((design @ (w * (y - p))).double() - penalty * slopes)
+        logits, before = slopes.float() @ design, logits
+        if (logits - before).square().mean() < 0.002**2:
+            break
+        for group in groups.unique():
+            at = (groups == group).nonzero()[:, 0] + 1
+            determined = (1 - penalty[at] * covariance.diagonal()[at]).sum()
+            penalty[at] = (determined / (slopes[at].square().sum() + 1e-12)).clamp(*PENALTIES)
+    p = logits.sigmoid()
+    reach = ((covariance.float() @ design) * design).sum(0) * w
+    logits = logits - reach * (y - p) / (1 - reach * p * (1 - p)).clamp_min(0.05)
+    return logits.double().sigmoid().numpy()

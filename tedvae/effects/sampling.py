@@ -1,0 +1,49 @@
+"""What counts as one independent unit, and the variance that comes from sampling units."""
+
+import numpy as np
+from torch import Tensor
+
+from tedvae.data.study import Study
+
+
+def assigned_whole(study: Study) -> np.ndarray | None:
+    """Each row's cluster, coded from 0, if no cluster holds two treatments. Otherwise None."""
+    if study.clusters is None:
+        return None
+    codes = np.unique(study.clusters.numpy(), return_inverse=True)[1]
+    low, high = np.full((2, codes.max() + 1), np.nan)
+    np.fmin.at(low, codes, study.rows.t.numpy())
+    np.fmax.at(high, codes, study.rows.t.numpy())
+    return None if (low < high).any() else codes
+
+
+def unit_sums(influence: np.ndarray, clusters: Tensor | None) -> np.ndarray:
+    """One influence for each cluster, or for each row if there are none."""
+    if clusters is None:
+        return influence
+    return np.bincount(np.unique(clusters.numpy(), return_inverse=True)[1], influence)
+
+
+def sampling_variance(influence: np.ndarray, clusters: Tensor | None) -> tuple[float, float]:
+    """The variance of a sum of per-row influences, and its degrees of freedom (Satterthwaite)."""
+    squares = unit_sums(influence, clusters) ** 2
+    units, total = len(squares), squares.sum()
+    if units < 2 or not total:
+        return (np.nan if units < 2 else 0.0), 1.0
+    freedom = min(3 / ((squares / total) ** 2).sum(), units - 1)
+    return float(total * units / (units - 1)), float(freedom)
+
+
+def total_variance(
+    influence: np.ndarray, clusters: Tensor | None, posterior: float
+) -> tuple[float, float]:
+    """That of sampling plus a `posterior` variance, which counts as known; and the freedom."""
+    sampling, freedom = sampling_variance(influence, clusters)
+    total = sampling + posterior
+    return total, freedom * (total / sampling) ** 2 if sampling > 1e-12 * total else np.inf
+
+
+def shares(weight: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """`weight`, scaled to sum to 1 in each group."""
+    total = weight.sum() if groups is None else np.bincount(groups, weight)[groups]
+    return weight / np.maximum(total, 1e-100)
