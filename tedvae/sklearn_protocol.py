@@ -1,5 +1,6 @@
 """What scikit-learn asks of an estimator, without depending on scikit-learn."""
 
+import inspect
 from dataclasses import fields
 from typing import Any, Self
 
@@ -30,10 +31,24 @@ class ScikitLearn:
         return Tags(estimator_type=None, target_tags=TargetTags(required=True), input_tags=inputs)
 
     def get_metadata_routing(self) -> Any:
+        """Ask for every argument of `fit` and `score` beyond scikit-learn's X and y."""
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)
-        for name in ("treatment", "covariates", "control", "weights", "cluster"):
-            request.fit.add_request(param=name, alias=True)
-        request.score.add_request(param="treatment", alias=True)
+        for method in ("fit", "score"):
+            names = []
+            for name, parameter in inspect.signature(getattr(self, method)).parameters.items():
+                names += (
+                    ["weights", "cluster"] if parameter.kind is parameter.VAR_KEYWORD else [name]
+                )
+            for name in names[2:]:
+                if name != "checkpoint":  # the folds of a search cannot share one file
+                    getattr(request, method).add_request(param=name, alias=True)
+        # `Pipeline.score` always passes this on, if only as None, and fails if no step knows it.
+        request.score.add_request(param="sample_weight", alias=None)
         return request
+
+    @property
+    def _metadata_request(self) -> Any:
+        """Where the default scorer of scikit-learn 1.6 and 1.7 looks instead."""
+        return self.get_metadata_routing()

@@ -1,159 +1,48 @@
-"""The command line's arguments and exit codes. The work is in `commands`, imported only to run."""
+"""The command line: what a run prints, and its exit code. The work is in `commands`."""
 
-import argparse
+import io
 import json
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-from tedvae import __version__
-
-LIKELIHOODS = {
-    "normal": "Normal",
-    "student-t": "StudentT",
-    "laplace": "Laplace",
-    "bernoulli": "Bernoulli",
-    "poisson": "Poisson",
-    "negative-binomial": "NegativeBinomial",
-    "zero-inflated": "ZeroInflated",
-    "gamma": "Gamma",
-    "log-normal": "LogNormal",
-    "beta": "Beta",
-    "hurdle": "Hurdle",
-    "ordinal": "Ordinal",
-}
-FILE = "a .csv, .tsv, .parquet, .xlsx or .dta file, or a folder of Parquet files"
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="tedvae", description="Estimate treatment effects from observational data."
-    )
-    parser.add_argument("--version", action="version", version=f"tedvae {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, text: str, example: str) -> argparse.ArgumentParser:
-        return commands.add_parser(
-            name, help=text, description=f"{text.capitalize()}.", epilog=f"example: {example}"
-        )
-
-    demo = command("demo", "fit simulated data, and compare with the true effect", "tedvae demo")
-    fit = command(
-        "fit",
-        "fit a table; write the fit, each row's effect and a report",
-        "tedvae fit study.csv --treatment quit --outcome gain --covariates age,sex --out results",
-    )
-    fit.add_argument("file", type=Path, metavar="FILE", help=FILE)
-    fit.add_argument("--treatment", required=True, metavar="T", help="the treatment's column")
-    fit.add_argument("--outcome", required=True, metavar="Y", help="the outcome's column")
-    fit.add_argument(
-        "--covariates",
-        required=True,
-        metavar="A,B",
-        help="columns measured before the treatment, or 'all'",
-    )
-    fit.add_argument(
-        "--out",
-        required=True,
-        type=Path,
-        metavar="DIR",
-        help="the folder for fit.tedvae, effects.csv and report.html",
-    )
-    fit.add_argument("--exclude", default="", metavar="A,B", help="columns to leave out of 'all'")
-    fit.add_argument(
-        "--control", metavar="LABEL", help="the control arm, unless it is 0, False or no"
-    )
-    fit.add_argument("--treatment-kind", choices=["arms", "dose"], help="for a few numeric values")
-    fit.add_argument(
-        "--likelihood",
-        choices=LIKELIHOODS,
-        metavar="NAME",
-        help=f"of the outcome: {', '.join(LIKELIHOODS)}",
-    )
-    fit.add_argument("--weights", metavar="W", help="a column of sampling weights")
-    fit.add_argument("--cluster", metavar="C", help="a column that groups dependent rows")
-    fit.add_argument(
-        "--letter-case", choices=["ignore", "keep"], help="for labels that differ only in case"
-    )
-    fit.add_argument("--seed", type=int, default=0, help="default: 0")
-    fit.add_argument("--device", default="cpu", help="a torch device; default: cpu")
-
-    predict = command(
-        "predict",
-        "estimate the effects of new rows",
-        "tedvae predict results/fit.tedvae new.csv --out effects.csv",
-    )
-    predict.add_argument("model", type=Path, metavar="MODEL", help="a fit.tedvae file")
-    predict.add_argument("file", type=Path, metavar="FILE", help=FILE)
-    predict.add_argument(
-        "--out", required=True, type=Path, metavar="FILE", help="a .csv, .tsv or .parquet file"
-    )
-    predict.add_argument(
-        "--treated",
-        metavar="VALUE",
-        help="one arm or dose; default: every arm, or the upper quartile",
-    )
-    predict.add_argument(
-        "--control", metavar="VALUE", help="default: the control arm, or the lower quartile"
-    )
-
-    for each in (fit, predict):
-        each.add_argument(
-            "--keep",
-            default="",
-            metavar="A,B",
-            help="columns to copy beside the effects, such as an ID",
-        )
-        each.add_argument(
-            "--level", type=float, default=0.95, help="of the intervals; default: 0.95"
-        )
-        each.add_argument("--overwrite", action="store_true", help="replace existing output")
-        saved = each.add_argument_group("how the file was saved")
-        saved.add_argument("--sep", help="the separator, such as ';'")
-        saved.add_argument(
-            "--decimal", default=".", metavar="MARK", help="the decimal mark, such as ','"
-        )
-        saved.add_argument("--thousands", metavar="MARK", help="the thousands separator")
-        saved.add_argument("--encoding", default="utf-8", help="default: utf-8")
-        saved.add_argument(
-            "--skip-rows", type=int, default=0, metavar="N", help="lines above the header"
-        )
-        saved.add_argument("--sheet", metavar="NAME", help="the Excel sheet; default: the first")
-        saved.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
-    for each in (demo, fit, predict):
-        each.add_argument("--json", action="store_true", help="print the result as JSON")
-        each.add_argument("--quiet", action="store_true", help="show no progress")
-    return parser
+from tedvae.cli import parser, signals
 
 
 def _say(kind: str, message: Any) -> None:
     print(f"tedvae: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
 
+def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, signals.Stopped):
+        return f"stopped by {error.signal.name}.", 128 + error.signal
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted.", 128 + signal.SIGINT
+    if isinstance(error, ImportError):
+        return f"{error}. Install tedvae with its 'cli' extra: pip install '.[cli]'", 1
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}.", 1
+    expected = isinstance(error, ValueError | OSError | RuntimeError)
+    return str(error) if expected else f"{type(error).__name__}: {error}", 1
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is already
+    options = parser.build().parse_args(arguments)
     try:
-        with warnings.catch_warnings():
+        with signals.raising(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            from tedvae.cli import commands
+            from tedvae.cli import commands  # it imports torch
 
             text, result = getattr(commands, options.command)(options)
-    except KeyboardInterrupt:
-        _say("error", "interrupted")
-        return 130
-    except ImportError as error:
-        _say("error", f"{error}. Install tedvae with its 'cli' extra: pip install '.[cli]'")
-        return 1
-    except Exception as error:
-        expected = isinstance(error, ValueError | OSError | RuntimeError)
-        _say("error", error if expected else f"{type(error).__name__}: {error}")
-        return 1
+    except (Exception, KeyboardInterrupt) as error:
+        message, code = _explain(error)
+        for note in getattr(error, "__notes__", []):
+            message = f"{message.rstrip('.')}. {note}"
+        _say("error", message)
+        return code
     print(json.dumps(result, allow_nan=False) if options.json else text)
     return 0

@@ -1,34 +1,36 @@
 """What each command does. Each returns its result as text, and as data for --json."""
 
-import csv
+import hashlib
 import json
+import sys
 import warnings
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
-from tedvae import datasets, likelihoods, metrics
-from tedvae.arguments import UnknownValueWarning
-from tedvae.cli import LIKELIHOODS, files
+from tedvae import UnknownValueWarning, __version__, datasets, likelihoods, metrics
+from tedvae.cli import files, folder, output, signals, stata
+from tedvae.cli.parser import LIKELIHOODS
+from tedvae.cli.spelling import Spelling
+from tedvae.data import cells
 from tedvae.effects import headline
 from tedvae.estimator import TEDVAE
 from tedvae.results import INTERVAL, critical_value
 from tedvae.storage.atomic import replacing
 
 Result = tuple[str, dict[str, Any]]
-OUTPUTS = {"fit": "fit.tedvae", "effects": "effects.csv", "report": "report.html"}
+NO_BEARING_ON_TRAINING = ("out", "keep", "level", "overwrite", "json", "quiet", "without_rows")
 
 
 def demo(options: Namespace) -> Result:
     train, test = datasets.three_blocks(4000, seed=1).split(3000)
-    model = TEDVAE(random_state=0, progress=not options.quiet).fit(train.x, train.y, train.t)
+    model = TEDVAE(random_state=0, progress=_progress(options)).fit(train.x, train.y, train.t)
     average, rows = model.ate(), model.cate(test.x)
     result = {
         "naive": float(train.y[train.t == 1].mean() - train.y[train.t == 0].mean()),
@@ -53,57 +55,34 @@ def demo(options: Namespace) -> Result:
 def fit(options: Namespace) -> Result:
     from tedvae.cli import report
 
-    paths = {name: options.out / file for name, file in OUTPUTS.items()}
-    _check_output(paths.values(), [options.file], options)
-    source, keep, exclude = _source(options), _names(options.keep), _names(options.exclude)
-    roles = {
-        role: getattr(options, role) for role in ("outcome", "treatment", "weights", "cluster")
-    }
-    covariates = [] if options.covariates == "all" else _names(options.covariates)
-    named = [name for name in roles.values() if name]
-    streamed = source.kind in files.PARQUET
-    chunks = source.chunks([*named, *covariates, *keep, *exclude], None, keep)
-    table = next(chunks, None)
-    if table is None:
-        raise ValueError(f"{options.file} has no rows.")
-    if not covariates:
-        covariates = [
-            name for name in table if name not in named and not name.startswith("__index_level_")
-        ]
-
-    model = TEDVAE(
-        likelihood=getattr(likelihoods, LIKELIHOODS[options.likelihood])()
-        if options.likelihood
-        else None,
-        treatment_kind=options.treatment_kind,
-        letter_case=options.letter_case,
-        random_state=options.seed,
-        device=options.device,
-        progress=not options.quiet,
-    )
-    checkpoint, created = options.out / "checkpoint.tedvae", not options.out.exists()
-    options.out.mkdir(parents=True, exist_ok=True)
-    try:
-        model.fit(
-            options.file if streamed else table,
-            covariates=[name for name in covariates if name not in exclude],
-            control=options.control,
-            checkpoint=checkpoint,
-            **roles,
+    paths = {name: options.out / file for name, file in folder.OUTPUTS.items()}
+    source = _source(options, _labels_for_fit(options))
+    with folder.claimed(options.out):
+        _check_output(paths.values(), [options.file], options)
+        data, arguments, rows = _study(source, options)
+        likelihood = options.likelihood and getattr(likelihoods, LIKELIHOODS[options.likelihood])()
+        untrained = TEDVAE(
+            likelihood=likelihood,
+            treatment_kind=options.treatment_kind,
+            letter_case=options.letter_case,
+            random_state=options.seed,
+            device=options.device,
+            progress=_progress(options),
         )
-    finally:
-        if created and not any(options.out.iterdir()):
-            options.out.rmdir()
-    options.out.mkdir(parents=True, exist_ok=True)
-
-    findings = report.Findings(model, options.level)
-    with ExitStack() as outputs:  # none takes its place until all are written
-        partial = {name: outputs.enter_context(replacing(path)) for name, path in paths.items()}
-        model.save(partial["fit"])
-        rows = source.chunks(keep) if streamed else [table]
-        pairs = headline.default_pairs(model.state)
-        files.write(_effects(model, rows, pairs, keep, options, Counter()), partial["effects"])
-        partial["report"].write_text(report.render(findings, options.file.name), encoding="utf-8")
+        with folder.trained(
+            options.out,
+            _digest(source, options),
+            lambda checkpoint: untrained.fit(data, checkpoint=checkpoint, **arguments),
+            options.device,
+            options.overwrite,
+        ) as model:
+            findings = report.Findings(model, options.level)
+            page = report.render(findings, options.file.name)
+            chunks = [rows] if rows else source.chunks(model.state.schema.names, options.keep)
+            pairs = headline.default_pairs(model.state)
+            _publish(
+                model, _effects(model, chunks, pairs, options, Counter()), page, paths, options
+            )
 
     doubts = findings.diagnostics[findings.diagnostics["verdict"] == "warning"]["detail"]
     lines = [repr(findings.summary), *(f"Warning: {detail}" for detail in doubts)]
@@ -111,6 +90,7 @@ def fit(options: Namespace) -> Result:
     result = {
         "effects": _records(pd.DataFrame([answer.record() for answer in findings.answers])),
         "summary": findings.summary,
+        "columns": _records(findings.columns.reset_index()),
         "roles": _records(findings.roles.reset_index()),
         "diagnostics": _records(findings.diagnostics.reset_index()),
         "files": {name: str(path) for name, path in paths.items()},
@@ -118,48 +98,107 @@ def fit(options: Namespace) -> Result:
     return "\n".join(lines), result
 
 
+def _study(
+    source: files.Source, options: Namespace
+) -> tuple[Any, dict[str, Any], files.Chunk | None]:
+    """The data and the other arguments of `fit`; and the rows, unless they are streamed."""
+    design = {
+        name: getattr(options, name) for name in ("outcome", "treatment", "weights", "cluster")
+    }
+    needed, covariates = [name for name in design.values() if name], options.covariates
+    exclude = [name for name in options.exclude if name not in needed]
+    if covariates != "all":
+        covariates = [name for name in covariates if name not in options.exclude]
+        needed, exclude = needed + covariates, []
+    arguments = design | {
+        "covariates": covariates,
+        "control": options.control,
+        "categorical": options.categorical,
+        "roles": options.roles,
+    }
+    if source.kind in files.PARQUET:
+        source.dataset(options.keep)  # a misspelt name fails now, not after the training
+        return source.dataset(needed, exclude), arguments, None
+    rows = source.whole(needed, options.keep, exclude if covariates == "all" else None)
+    return rows.values, arguments, rows
+
+
+def _digest(source: files.Source, options: Namespace) -> str:
+    given = {k: v for k, v in vars(options).items() if k not in NO_BEARING_ON_TRAINING}
+    text = json.dumps([__version__, source.digest(), given], default=str, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _publish(
+    model: TEDVAE,
+    effects: Iterable[pd.DataFrame],
+    page: str,
+    paths: dict[str, Path],
+    options: Namespace,
+) -> None:
+    """No file takes its place until all are written, and then nothing comes between them."""
+    with ExitStack() as outputs:
+
+        def partial(name: str) -> Path:
+            return outputs.enter_context(replacing(paths[name], overwrite=options.overwrite))
+
+        output.write(effects, partial("effects"))
+        partial("report").write_text(page, encoding="utf-8")
+        saving: dict[str, Any] = {"rows": False} if options.without_rows else {}
+        model.save(partial("fit"), **saving)
+        with signals.postponed():
+            outputs.close()
+
+
 def predict(options: Namespace) -> Result:
     if options.out.suffix.lower() not in (".csv", ".tsv", *files.PARQUET):
         raise ValueError(f"--out must end in .csv, .tsv or .parquet, unlike {options.out}.")
     _check_output([options.out], [options.file, options.model], options)
-    model, keep, unknown = TEDVAE.load(options.model), _names(options.keep), Counter[Any]()
-    names = model.state.schema.names
+    model, unknown = TEDVAE.load(options.model), Counter[Any]()
     pairs = headline.default_pairs(model.state, options.treated, options.control)
-    rows = _source(options).chunks([*names, *keep], text=keep)
-    with replacing(options.out) as partial:
-        count = files.write(_effects(model, rows, pairs, keep, options, unknown), partial)
+    source = _source(options, _labels_as_fitted(model))
+    chunks = source.chunks(model.state.schema.names, options.keep)
+    with replacing(options.out, overwrite=options.overwrite) as partial:
+        count = output.write(_effects(model, chunks, pairs, options, unknown), partial)
+        if not count:
+            raise ValueError(f"{options.file} has no rows.")
     text = f"Wrote {count:,} effects to {options.out}"
     if unknown:
-        cells = ", ".join(f"{size:,} of {name!r}" for name, size in unknown.items())
-        text += f"\nCells unlike any in training, whose rows have wider intervals: {cells}"
+        counts = ", ".join(f"{size:,} of {name!r}" for name, size in unknown.items())
+        text += f"\nCells unlike any in training, whose rows have wider intervals: {counts}"
     return text, {"rows": count, "file": str(options.out), "unknown_values": dict(unknown)}
 
 
 def _effects(
     model: TEDVAE,
-    chunks: Iterable[pd.DataFrame],
+    chunks: Iterable[files.Chunk],
     pairs: list[tuple[Any, Any]],
-    keep: list[str],
     options: Namespace,
     unknown: Counter,
 ) -> Iterator[pd.DataFrame]:
-    with tqdm(desc="Scoring", unit=" rows", leave=False, disable=options.quiet) as bar:
-        for chunk in chunks:
+    with tqdm(desc="Scoring", unit=" rows", leave=False, disable=not _progress(options)) as bar:
+        for values, kept in (chunk for chunk in chunks if len(chunk.values)):
             parts = []
             for control, treated in pairs:
                 with warnings.catch_warnings(action="ignore", category=UnknownValueWarning):
-                    table = model.cate(chunk, treated=treated, control=control, level=options.level)
+                    table = model.cate(
+                        values, treated=treated, control=control, level=options.level
+                    )
                 parts.append(
-                    pd.concat([chunk[keep].assign(treated=treated, control=control), table], axis=1)
+                    pd.concat([kept.assign(treated=treated, control=control), table], axis=1)
                 )
             unknown.update(table.attrs.get("unknown_values", {}))
             yield pd.concat(parts).sort_index(kind="stable")
-            bar.update(len(chunk))
+            bar.update(len(values))
+
+
+def _progress(options: Namespace) -> bool:
+    return not options.quiet and sys.stderr.isatty()
 
 
 def _check_output(outputs: Iterable[Path], inputs: list[Path], options: Namespace) -> None:
     critical_value(options.level)
-    for name in {"row", "treated", "control", *INTERVAL} & set(_names(options.keep)):
+    for name in {"row", "treated", "control", *INTERVAL} & set(options.keep):
         raise ValueError(
             f"The output has a column {name!r} of its own. Rename that column to keep it."
         )
@@ -170,15 +209,37 @@ def _check_output(outputs: Iterable[Path], inputs: list[Path], options: Namespac
             raise FileExistsError(f"{path} exists. Pass --overwrite to replace it.")
 
 
-def _source(options: Namespace) -> files.Source:
-    return files.Source(options.file, *(getattr(options, f.name) for f in fields(files.Source)[1:]))
+def _source(options: Namespace, use_labels: stata.Choice) -> files.Source:
+    spelling = Spelling(options.decimal, options.thousands, options.date_format)
+    saved = (options.sep, options.encoding, options.skip_rows, options.sheet)
+    return files.Source(options.file, *saved, spelling, use_labels)
 
 
-def _names(text: str) -> list[str]:
-    """Names between commas. One with a comma in it goes in double quotes."""
-    return [
-        name.strip() for name in next(csv.reader([text], skipinitialspace=True), []) if name.strip()
-    ]
+def _labels_for_fit(options: Namespace) -> stata.Choice:
+    """Outcomes, weights and doses keep their numbers. Only no and yes outrank an outcome's."""
+
+    def use_labels(name: str, labels: list[str | None]) -> bool:
+        if name == options.outcome:
+            return len(labels) == 2 and {cells.truth(label) for label in labels} == {0, 1}
+        dose = name == options.treatment and options.treatment_kind == "dose"
+        return None not in labels and name != options.weights and not dose
+
+    return use_labels
+
+
+def _labels_as_fitted(model: TEDVAE) -> stata.Choice:
+    """The fit decides, because a few new rows may happen to hold only labelled values."""
+    known = {
+        column.name: {cells.key(label).casefold() for label in getattr(column, "labels", [])}
+        for column in model.state.schema.covariates
+    }
+
+    def use_labels(name: str, labels: list[str | None]) -> bool:
+        if name not in known:
+            return None not in labels
+        return any(cells.key(label).casefold() in known[name] for label in labels if label)
+
+    return use_labels
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -1,25 +1,34 @@
-"""Read and write table files through pandas."""
+"""Read table files through pandas."""
 
-from __future__ import annotations
-
+import datetime as dt
+import hashlib
 import re
 import warnings
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from tedvae.cli import stata
+from tedvae.cli.spelling import Spelling
+from tedvae.cli.totals import Totals
 from tedvae.data import streaming
 from tedvae.data.cells import DataError, listed, nearest
 
 CHUNK_ROWS = 100_000
 TEXT = (".csv", ".tsv", ".tab", ".txt")
+EXCEL = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".pq")
-# As pandas has them, but for "None", which is often the name of an arm.
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
-FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+class Chunk(NamedTuple):
+    """Rows of a file, indexed by their number from 1."""
+
+    values: pd.DataFrame  # for the model
+    kept: pd.DataFrame  # for the output, as they were written
 
 
 @dataclass
@@ -28,37 +37,153 @@ class Source:
 
     path: Path
     sep: str | None = None
-    decimal: str = "."
-    thousands: str | None = None
     encoding: str = "utf-8"
     skip_rows: int = 0
     sheet: str | None = None
-    date_format: str | None = None
+    spelling: Spelling = field(default_factory=Spelling)
+    use_labels: stata.Choice = stata.all_labelled
+
+    def __post_init__(self) -> None:
+        if not self.path.exists():
+            raise FileNotFoundError(f"There is no file {self.path}.")
 
     @property
     def kind(self) -> str:
-        path = (
-            self.path.with_suffix("")
-            if self.path.suffix in (".gz", ".bz2", ".xz", ".zip")
-            else self.path
-        )
+        packed = self.path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip")
+        path = self.path.with_suffix("") if packed else self.path
         return ".parquet" if self.path.is_dir() else path.suffix.lower()
 
-    def chunks(
-        self, needed: Sequence[str], rows: int | None = CHUNK_ROWS, text: Sequence[str] = ()
-    ) -> Iterator[pd.DataFrame]:
-        """The table, `rows` at a time, indexed by row number from 1. Empty rows are dropped.
+    def digest(self) -> str:
+        """It changes when the data does."""
+        digest = hashlib.sha256()
+        for name in streaming.open_dataset(self.path).files if self.path.is_dir() else [self.path]:
+            with open(name, "rb") as file:
+                digest.update(f"{name}{hashlib.file_digest(file, 'sha256').hexdigest()}".encode())
+        return digest.hexdigest()
 
-        The columns `text` are kept exactly as they were written.
-        """
-        if not self.path.exists():
-            raise FileNotFoundError(f"There is no file {self.path}.")
-        done = 0
+    def dataset(self, needed: Sequence[Any], exclude: Sequence[str] = ()) -> Any:
+        """A Parquet file or folder, unread."""
+        dataset = streaming.open_dataset(self.path)
+        schema = dataset.schema
+        for name in (name for name in [*needed, *exclude] if name not in schema.names):
+            raise DataError(f"{self.path} has no column {name!r}. {nearest(name, schema.names)}")
+        for name in exclude:
+            schema = schema.remove(schema.names.index(name))
+        return dataset.replace_schema(schema) if exclude else dataset
+
+    def whole(
+        self, needed: Sequence[Any], keep: Sequence[str], exclude: Sequence[str] | None
+    ) -> Chunk:
+        """The columns `needed`; or, if `exclude` is a list, all columns but those."""
+        chunks = list(self._chunks(needed, keep, exclude, None))
+        if not chunks or chunks[0].values.empty:
+            raise DataError(f"{self.path} has no rows.")
+        return chunks[0]
+
+    def chunks(self, needed: Sequence[Any], keep: Sequence[str] = ()) -> Iterator[Chunk]:
+        if self.kind in PARQUET:
+            return self._parquet(list(needed), list(keep))
+        return self._chunks(needed, keep, None, CHUNK_ROWS)
+
+    def _parquet(self, needed: list[Any], keep: list[str]) -> Iterator[Chunk]:
+        import pyarrow
+
+        dataset = self.dataset([*needed, *keep])
+        # Kept columns stay in Arrow's types: numpy's would turn whole numbers with a gap to floats.
+        batches = dataset.to_batches(columns=keep, use_threads=False, fragment_readahead=0)
+        waiting = pyarrow.schema([dataset.schema.field(name) for name in keep]).empty_table()
+        for frame in streaming.frames(dataset, needed):
+            index = pd.RangeIndex(len(frame), name="row") + (
+                frame.index[0] + 1 if len(frame) else 0
+            )
+            while keep and len(waiting) < len(frame):
+                waiting = pyarrow.concat_tables([waiting, pyarrow.table(next(batches))])
+            kept = {
+                name: pd.arrays.ArrowExtensionArray(waiting[name][: len(frame)]) for name in keep
+            }
+            waiting = waiting[len(frame) :]
+            yield Chunk(frame.set_axis(index), pd.DataFrame(kept, index))
+
+    def _chunks(
+        self,
+        needed: Sequence[Any],
+        keep: Sequence[str],
+        exclude: Sequence[str] | None,
+        rows: int | None,
+    ) -> Iterator[Chunk]:
+        done, totals = 0, Totals(self.path)
+        for frame in self._read([*needed, *keep, *(exclude or [])], rows, exclude is not None):
+            frame.index = pd.RangeIndex(done + 1, done + 1 + len(frame), name="row")
+            done += len(frame)
+            frame = frame.dropna(how="all")
+            used = list(dict.fromkeys(needed))
+            if exclude is not None:
+                # A separator at the end of each line makes a column with no name and no cells.
+                unnamed = frame.columns.str.startswith("Unnamed: ") & frame.isna().all().to_numpy()
+                used = [name for name in frame.columns[~unnamed] if name not in exclude]
+            values = pd.DataFrame({n: self.spelling.read(frame[n]) for n in used}, frame.index)
+            if self.kind != ".dta":
+                totals.check(frame, values)
+            kept = frame[list(keep)]
+            if self.kind == ".dta":
+                kept = kept.convert_dtypes(convert_floating=False)
+            elif self.kind in EXCEL:
+                kept = kept.map(_shown, na_action="ignore").astype("string")
+            yield Chunk(values, kept)
+        totals.finish()
+
+    def _read(
+        self, needed: Sequence[Any], rows: int | None, all_used: bool
+    ) -> Iterator[pd.DataFrame]:
+        """Cells as they were written. Only an empty one is missing."""
+        cells: dict[str, Any] = {
+            "keep_default_na": False,
+            "na_values": [""],
+            "skiprows": self.skip_rows,
+        }
+        if self.kind in TEXT:
+            yield from self._text(needed, rows, cells)
+        elif self.kind in EXCEL:
+            try:
+                frame = pd.read_excel(
+                    self.path,
+                    self.sheet or 0,
+                    header=None,
+                    dtype=object,
+                    engine="openpyxl",
+                    **cells,
+                )
+            except zipfile.BadZipFile as error:
+                raise DataError(
+                    f"{self.path} is not an Excel workbook, or has a password. Save it as .xlsx."
+                ) from error
+            if frame.empty:
+                raise DataError(f"The sheet in {self.path} is empty. Name another with --sheet.")
+            yield frame.iloc[1:].set_axis(self._names(frame.iloc[0], needed), axis=1)
+        elif self.kind == ".dta":
+            frame = stata.read(self.path, None if all_used else needed, self.use_labels)
+            yield frame.set_axis(self._names(frame.columns, needed), axis=1)
+        else:
+            raise DataError(
+                f"Cannot read {self.path}: use a .csv, .tsv, .parquet, .xlsx or .dta file."
+            )
+
+    def _text(
+        self, needed: Sequence[Any], rows: int | None, cells: dict[str, Any]
+    ) -> Iterator[pd.DataFrame]:
+        sep = self.sep or ("\t" if self.kind in (".tsv", ".tab") else ",")
+        options = cells | {
+            "sep": sep.replace("\\t", "\t"),
+            "encoding": self.encoding,
+            "skipinitialspace": True,
+            "dtype": "string",
+        }
         try:
-            for frame in self._read(needed, rows, text):
-                frame.index = pd.RangeIndex(done + 1, done + 1 + len(frame), name="row")
-                done += len(frame)
-                yield self._tidy(frame)
+            header = pd.read_csv(self.path, header=None, nrows=1, **options).iloc[0]
+            options |= {"header": 0, "names": self._names(header, needed), "index_col": False}
+            with pd.read_csv(self.path, chunksize=rows, iterator=True, **options) as reader:
+                while (frame := _next_chunk(reader)) is not None:
+                    yield frame
         except UnicodeError as error:
             raise DataError(
                 f"{self.path} is not {self.encoding} text. Save it as UTF-8, or pass --encoding, "
@@ -71,62 +196,14 @@ class Source:
                 "Pass --sep for another separator, or --skip-rows for a title above the header."
             ) from error
 
-    def _read(
-        self, needed: Sequence[str], rows: int | None, text: Sequence[str]
-    ) -> Iterator[pd.DataFrame]:
-        numbers = {"decimal": self.decimal, "thousands": self.thousands}
-        cells: dict[str, Any] = {"keep_default_na": False, "skiprows": self.skip_rows}
-        if self.kind in TEXT:
-            sep = (self.sep or ("\t" if self.kind in (".tsv", ".tab") else ",")).replace(
-                "\\t", "\t"
-            )
-            options = cells | {"sep": sep, "encoding": self.encoding, "skipinitialspace": True}
-            header = pd.read_csv(self.path, header=None, nrows=1, dtype=str, **options).iloc[0]
-            names = self._names(header, needed)
-            options |= {
-                "header": 0,
-                "names": names,
-                "index_col": False,
-                "dtype": dict.fromkeys(text, str),
-            }
-            options["na_values"] = {name: [""] if name in text else MISSING for name in names}
-            with pd.read_csv(
-                self.path, chunksize=rows, iterator=True, low_memory=False, **options, **numbers
-            ) as reader:
-                while (frame := _next_chunk(reader)) is not None:
-                    yield frame
-        elif self.kind in (".xlsx", ".xlsm"):
-            frame = pd.read_excel(
-                self.path,
-                self.sheet or 0,
-                header=None,
-                dtype=object,
-                na_values=MISSING,
-                **cells,
-                **numbers,
-            )
-            if frame.empty:
-                raise DataError(f"The sheet in {self.path} is empty. Name another with --sheet.")
-            names = self._names(frame.iloc[0], needed)
-            yield frame.iloc[1:].set_axis(names, axis=1).infer_objects()
-        elif self.kind == ".dta":
-            frame = pd.read_stata(self.path)
-            yield frame.set_axis(self._names(frame.columns, needed), axis=1)
-        elif self.kind in PARQUET:
-            dataset = streaming.open_dataset(self.path)
-            names = self._names(dataset.schema.names, needed)
-            yield from (frame.set_axis(names, axis=1) for frame in streaming.frames(dataset))
-        else:
-            raise DataError(
-                f"Cannot read {self.path}: use a .csv, .tsv, .parquet, .xlsx or .dta file."
-            )
-
-    def _names(self, header: Iterable[Any], needed: Sequence[str]) -> list[str]:
+    def _names(self, header: Iterable[Any], needed: Sequence[Any]) -> list[Any]:
         names = [
             f"Unnamed: {i}" if pd.isna(name) or not str(name).strip() else str(name).strip()
             for i, name in enumerate(header)
         ]
-        for name in (name for name in needed if name not in names):
+        # A fit from Python may know a column as 0, or with spaces around its name.
+        known = {str(name).strip(): name for name in needed}
+        for name in (name for name in known if name not in names):
             inside = (
                 re.search(r"[;|\t,]", names[0])
                 if name in "".join(names) and self.kind in TEXT
@@ -148,33 +225,7 @@ class Source:
                 f"Several columns of {self.path} are called {listed(sorted(repeated))}. "
                 "Rename them."
             )
-        return names
-
-    def _tidy(self, frame: pd.DataFrame) -> pd.DataFrame:
-        frame = frame.dropna(how="all")
-        for name in frame.columns:
-            values = frame[name]
-            if values.dtype.kind != "O" or isinstance(values.dtype, pd.CategoricalDtype):
-                continue
-            if self.date_format:
-                dates = pd.to_datetime(values, format=self.date_format, errors="coerce")
-                if dates.count() == values.count() > 0:
-                    frame[name] = dates
-            # One "NA" makes pandas keep a whole column as text, with its decimal commas.
-            if self.thousands or self.decimal != ".":
-                frame[name] = frame[name].map(self._as_number, na_action="ignore")
-        return frame
-
-    def _as_number(self, cell: Any) -> Any:
-        if not isinstance(cell, str):
-            return cell
-        if not self.thousands and re.fullmatch(r"\s*-?\d{1,3}(\.\d{3})+\s*", cell):
-            raise DataError(
-                f"{self.path} has decimal commas, but also {cell!r}. If that point separates "
-                "thousands, pass --thousands '.'"
-            )
-        plain = cell.strip().replace(self.thousands or "\0", "").replace(self.decimal, ".")
-        return plain if re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", plain) else cell
+        return [known.get(name, name) for name in names]
 
 
 def _next_chunk(reader: Iterator[pd.DataFrame]) -> pd.DataFrame | None:
@@ -183,30 +234,7 @@ def _next_chunk(reader: Iterator[pd.DataFrame]) -> pd.DataFrame | None:
         return next(reader, None)
 
 
-def as_text(value: Any) -> Any:
-    """Keep a spreadsheet from running a name or a label as a formula."""
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
-
-
-def write(frames: Iterable[pd.DataFrame], path: Path) -> int:
-    """Write tables with the same columns to one CSV, TSV or Parquet file. Returns the rows."""
-    count, writer = 0, None
-    with path.open("wb") as file:
-        for number, frame in enumerate(frames):
-            frame, count = frame.reset_index(), count + len(frame)
-            if path.suffix.lower() in PARQUET:
-                import pyarrow.parquet
-
-                table = pyarrow.Table.from_pandas(frame, writer.schema if writer else None, False)
-                writer = writer or pyarrow.parquet.ParquetWriter(file, table.schema)
-                writer.write_table(table)
-            else:
-                for name in (name for name in frame if frame[name].dtype.kind == "O"):
-                    frame[name] = frame[name].map(as_text)
-                sep, encoding = "\t" if path.suffix.lower() == ".tsv" else ",", "utf-8"
-                frame.rename(columns=as_text).to_csv(
-                    file, sep=sep, header=not number, index=False, encoding=encoding
-                )
-        if writer:
-            writer.close()
-    return count
+def _shown(cell: Any) -> str:
+    """A spreadsheet's dates come with a time of day that it does not show."""
+    midnight = isinstance(cell, dt.datetime) and cell.time() == dt.time()
+    return str(cell.date() if midnight else cell)

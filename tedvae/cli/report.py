@@ -2,6 +2,8 @@
 
 import base64
 import io
+import re
+import warnings
 from collections.abc import Callable
 from importlib import resources
 from typing import Any
@@ -16,6 +18,8 @@ from tedvae.effects import headline
 from tedvae.estimator import TEDVAE
 from tedvae.results import number
 
+NO_GLYPH = r"Glyph \d+ .*missing from|Matplotlib currently does not support \w+ natively"
+
 
 class Findings:
     """What the report and the command line both show."""
@@ -25,15 +29,26 @@ class Findings:
         self.answers = headline.answer(fit.state, level)
         self.summary = summarise(fit.state, self.answers)
         self.roles, self.diagnostics = fit.roles(), fit.diagnose()
+        self.columns = fit.columns()
 
 
 def _image(plot: Callable, *args: Any, **kwargs: Any) -> str:
-    with plt.ioff():
+    """A PNG; or, if matplotlib's fonts lack a label's letters, an SVG that uses the browser's."""
+    with plt.ioff(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", NO_GLYPH)
         figure = np.ravel(plot(*args, **kwargs))[0].figure
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
-    plt.close(figure)
-    return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+        try:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.filterwarnings("always", NO_GLYPH)
+                figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+            kind = "png"
+            if any(re.match(NO_GLYPH, str(warning.message)) for warning in caught):
+                with plt.rc_context({"svg.fonttype": "none"}):
+                    figure.savefig(picture := io.BytesIO(), format="svg", dpi=130)
+                kind = "svg+xml"
+        finally:
+            plt.close(figure)
+    return f"data:image/{kind};base64,{base64.b64encode(picture.getvalue()).decode()}"
 
 
 def render(findings: Findings, source: str) -> str:
@@ -74,6 +89,7 @@ def render(findings: Findings, source: str) -> str:
         source=source,
         version=__version__,
         effects=effects,
+        columns=findings.columns.astype(object).where(findings.columns.notna(), ""),
         diagnostics=findings.diagnostics.reset_index().to_dict("records"),
         roles_image=_image(plots.roles, fit),
         checks=checks.table.reset_index().to_dict("records"),

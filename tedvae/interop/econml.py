@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tedvae.effects import headline
 from tedvae.estimator import TEDVAE
 from tedvae.results import INTERVAL
+
+Interval = tuple[np.ndarray, np.ndarray]
 
 
 class EconML:
@@ -16,39 +19,99 @@ class EconML:
     text labels, a number means a position in `fit.state.schema.arms`.
     """
 
+    _d_y = ()  # the shape of one row's outcome, which the policy interpreter reads
+
     def __init__(self, fit: TEDVAE):
         self.fit = fit
 
+    # Between two treatments
+
+    def effect(self, X: Any, *, T0: Any = 0, T1: Any = 1) -> np.ndarray:
+        return self._cate(X, T0, T1)["mean"].to_numpy(copy=True)
+
+    def effect_interval(self, X: Any, *, T0: Any = 0, T1: Any = 1, alpha: float = 0.05) -> Interval:
+        table = self._cate(X, T0, T1, alpha)
+        return table["lower"].to_numpy(copy=True), table["upper"].to_numpy(copy=True)
+
+    def effect_inference(self, X: Any, *, T0: Any = 0, T1: Any = 1) -> Any:
+        table = self._cate(X, T0, T1)
+        return _inference(table["mean"].to_numpy(), table["sd"].to_numpy(), None)
+
+    def ate(self, X: Any, *, T0: Any = 0, T1: Any = 1) -> float:
+        """The mean of `effect`, as in EconML. `fit.ate` is the doubly robust average."""
+        return float(self.effect(X, T0=T0, T1=T1).mean())
+
+    def ate_interval(self, X: Any, *, T0: Any = 0, T1: Any = 1, alpha: float = 0.05) -> Interval:
+        return self.ate_inference(X, T0=T0, T1=T1).conf_int_mean(alpha=alpha)
+
+    def ate_inference(self, X: Any, *, T0: Any = 0, T1: Any = 1) -> Any:
+        return self.effect_inference(X, T0=T0, T1=T1).population_summary()
+
+    # Per unit of treatment
+
+    def const_marginal_effect(self, X: Any) -> np.ndarray:
+        """(rows, arms - 1): each arm against the control.
+
+        For a dose, (rows,): the effect per unit, from the dose's lower quartile to its upper.
+        """
+        return self._marginal(X)["mean"]
+
+    def const_marginal_effect_interval(self, X: Any, *, alpha: float = 0.05) -> Interval:
+        effects = self._marginal(X, alpha)
+        return effects["lower"], effects["upper"]
+
+    def const_marginal_effect_inference(self, X: Any) -> Any:
+        effects = self._marginal(X)
+        return _inference(effects["mean"], effects["sd"], effects["mean"][0].size)
+
+    def const_marginal_ate(self, X: Any) -> np.ndarray:
+        return self.const_marginal_effect(X).mean(0)
+
+    def const_marginal_ate_interval(self, X: Any, *, alpha: float = 0.05) -> Interval:
+        return self.const_marginal_ate_inference(X).conf_int_mean(alpha=alpha)
+
+    def const_marginal_ate_inference(self, X: Any) -> Any:
+        return self.const_marginal_effect_inference(X).population_summary()
+
+    def marginal_effect(self, T: Any, X: Any) -> np.ndarray:
+        """The slope of each row's outcome at the dose `T`. For arms, `const_marginal_effect`."""
+        if self.fit.state.schema.has_arms:
+            return self.const_marginal_effect(X)
+        ((low, high),) = headline.default_pairs(self.fit.state)
+        dose = np.ravel(T).astype(float)
+        # Towards the middle, so that a step from the extreme dose stays among those seen.
+        step = np.where(dose < (low + high) / 2, 1, -1) * (high - low) / 100
+        return self.effect(X, T0=dose, T1=dose + step) / step
+
+    def _marginal(self, X: Any, alpha: float = 0.05) -> dict[str, np.ndarray]:
+        pairs = headline.default_pairs(self.fit.state)
+        tables = [self.fit.cate(X, control=a, treated=b, level=1 - alpha) for a, b in pairs]
+        if self.fit.state.schema.has_arms:
+            return {name: np.column_stack([table[name] for table in tables]) for name in INTERVAL}
+        ((low, high),) = pairs
+        return {name: tables[0][name].to_numpy() / (high - low) for name in INTERVAL}
+
     def _label(self, value: Any) -> Any:
         schema = self.fit.state.schema
-        by_position = schema.has_arms and all(isinstance(arm, str) for arm in schema.arms)
-        return schema.arms[int(value)] if by_position and not isinstance(value, str) else value
+        arms = schema.arms if schema.has_arms else []
+        by_position = all(isinstance(arm, str) for arm in arms) and value in range(len(arms))
+        return arms[int(value)] if by_position else value
 
     def _cate(self, X: Any, T0: Any, T1: Any, alpha: float = 0.05) -> pd.DataFrame:
         frame = self.fit.state.schema.frame(X).reset_index(drop=True)
-        if T0 is None or T1 is None:
-            labels = [None if t is None else self._label(t) for t in (T0, T1)]
-            T0, T1 = self.fit.state.schema.pair(labels[1], labels[0])[0]
         ends = [np.broadcast_to(np.ravel(t), len(frame)) for t in (T0, T1)]
         parts = []
-        for (control, treated), rows in frame.groupby(ends):
+        for values, rows in frame.groupby(ends, dropna=False):
+            control, treated = map(self._label, values)
             if control == treated:
                 parts.append(pd.DataFrame(0.0, rows.index, INTERVAL))
             else:
-                pair = {"control": self._label(control), "treated": self._label(treated)}
-                parts.append(self.fit.cate(rows, level=1 - alpha, **pair))
+                parts.append(self.fit.cate(rows, control=control, treated=treated, level=1 - alpha))
         return pd.concat(parts).sort_index()
 
-    def effect(self, X: Any, *, T0: Any = None, T1: Any = None) -> np.ndarray:
-        return self._cate(X, T0, T1)["mean"].to_numpy()
 
-    def effect_interval(
-        self, X: Any, *, T0: Any = None, T1: Any = None, alpha: float = 0.05
-    ) -> tuple[np.ndarray, np.ndarray]:
-        table = self._cate(X, T0, T1, alpha)
-        return table["lower"].to_numpy(), table["upper"].to_numpy()
+def _inference(mean: np.ndarray, sd: np.ndarray, treatments: int | None) -> Any:
+    """Given no sd of the rows' mean, EconML bounds it from above."""
+    from econml.inference._inference import NormalInferenceResults
 
-    def const_marginal_effect(self, X: Any) -> np.ndarray:
-        """(rows, arms - 1): each arm against the control."""
-        outcomes = self.fit.potential_outcomes(X).to_numpy()
-        return outcomes[:, 1:] - outcomes[:, :1]
+    return NormalInferenceResults(treatments, 1, mean, sd, None, "effect")

@@ -1,5 +1,6 @@
 """The command line, files as people save them, and the report."""
 
+import base64
 import json
 import subprocess
 import sys
@@ -48,8 +49,9 @@ def test_demo_beats_the_naive_estimate(capsys):
 
 
 def test_help_does_not_import_torch():
-    script = "import sys, tedvae.cli; tedvae.cli._parser(); assert 'torch' not in sys.modules"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+    words = [sys.executable, "-X", "importtime", "-m", "tedvae", "fit", "--help"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert "--roles" in done.stdout and "torch" not in done.stderr and "pandas" not in done.stderr
 
 
 def test_fit_writes_the_model_the_effects_and_a_report(folder):
@@ -61,6 +63,8 @@ def test_fit_writes_the_model_the_effects_and_a_report(folder):
     np.testing.assert_allclose(effects["mean"], fit.cate(TABLE)["mean"], atol=1e-5)
     assert effects["row"].tolist() == list(range(1, 301))
     assert repr(fit.ate()) in page and page.count("<img") == page.count('src="data:image/png') == 6
+    read = page.partition("How the covariates were read")[2]
+    assert f"<td>region</td><td>{fit.columns().loc['region', 'read_as']}</td><td>3</td>" in read
     assert sorted(path.name for path in (folder / "out").iterdir()) == [
         "effects.csv",
         "fit.tedvae",
@@ -137,24 +141,53 @@ def test_errors_are_one_line_and_leave_nothing_behind(folder, tmp_path, capsys):
         assert not (tmp_path / "out").exists()
 
 
-def test_output_is_not_overwritten_unasked_or_left_half_written(
-    folder, tmp_path, capsys, monkeypatch
-):
-    def fail(*arguments):
-        raise OSError("No space left on device")
-
-    before = {path: path.read_bytes() for path in (folder / "out").iterdir()}
+def test_output_is_not_overwritten_unasked(folder, tmp_path, capsys):
     assert run("fit", folder / "study.csv", *FIT, "--out", folder / "out") == 1
     assert "--overwrite" in capsys.readouterr().err
-    monkeypatch.setattr(report, "render", fail)
-    assert (
-        run("fit", folder / "study.csv", *FIT, "--seed", 1, "--out", folder / "out", "--overwrite")
-        == 1
-    )
-    assert {path: path.read_bytes() for path in (folder / "out").iterdir()} == before
     TABLE.to_csv(tmp_path / "effects.csv")
     assert predict(folder, tmp_path / "effects.csv", "--overwrite") == 1
     assert "also the input" in capsys.readouterr().err
+
+
+def test_kept_cells_are_copied_as_written_and_change_no_effect(folder, tmp_path):
+    cells = ["12,50", "-0,132", "007", "NA", "", "+1", "-", "1e5", "9" * 20, "=A1", "-1+A1"]
+    table = TABLE[:11].assign(note=cells, age=TABLE.age.mask(TABLE.index == 3), region="NA")
+    table.to_csv(tmp_path / "new.csv", sep=";", decimal=",", na_rep="NA", index=False)
+    effects, keep = [], ["note", "age", "score", "region"]
+    for more in ([], ["--keep", ",".join(keep), "--overwrite"]):
+        assert predict(folder, tmp_path / "new.csv", "--sep", ";", "--decimal", ",", *more) == 0
+        effects.append(pd.read_csv(tmp_path / "effects.csv", dtype=str, na_filter=False))
+    written = pd.read_csv(tmp_path / "new.csv", sep=";", dtype=str, na_filter=False)
+    written.loc[9:, "note"] = ["'=A1", "'-1+A1"]
+    assert_frame_equal(effects[1][keep], written[keep])
+    assert_frame_equal(effects[1].drop(columns=keep), effects[0])
+
+
+@pytest.mark.parametrize("out", ["effects.csv", "effects.parquet"])
+def test_large_kept_ids_survive_a_gap(folder, tmp_path, monkeypatch, out):
+    monkeypatch.setattr("tedvae.data.streaming.BATCH_ROWS", 70)
+    ids = [None if row == 100 else 2**62 + row for row in range(300)]
+    table = TABLE.assign(id=pd.array(ids, "Int64"), name=[None] * 299 + ["-x"]).set_index("id")
+    table.to_parquet(tmp_path / "new.parquet", row_group_size=120)
+    assert (
+        predict(folder, tmp_path / "new.parquet", "--keep", "id,name", "--out", tmp_path / out) == 0
+    )
+    read = pd.read_csv if out.endswith("csv") else pd.read_parquet
+    effects = read(tmp_path / out, dtype_backend="numpy_nullable")
+    assert effects["id"].array.equals(table.index.array)
+    assert effects["row"].tolist() == list(range(1, 301))
+    assert effects["name"].dropna().tolist() == ["'-x" if out.endswith("csv") else "-x"]
+
+
+def test_labels_that_matplotlib_cannot_draw_are_left_to_the_browser(recwarn):
+    def plot():
+        axes = report.plt.subplots()[1]
+        axes.set_xlabel("年齢")
+        return axes
+
+    kind, picture = report._image(plot).split(";base64,")
+    assert kind == "data:image/svg+xml" and "年齢</text>" in base64.b64decode(picture).decode()
+    assert not recwarn.list
 
 
 def test_predict_counts_unknown_values_across_chunks(folder, tmp_path, capsys, monkeypatch):

@@ -1,0 +1,176 @@
+"""The options of `tedvae fit`, and runs that clash, fail or are stopped. The report is left out."""
+
+import errno
+import io
+import json
+import os
+import signal
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import quick, study
+
+from tedvae import TEDVAE
+from tedvae.cli import commands, folder, main, output, report
+from tedvae.storage.atomic import replacing
+
+TABLE = study(200).round(4)
+FINISHED = ["effects.csv", "fit.tedvae", "report.html"]
+
+
+@pytest.fixture(autouse=True)
+def calls(monkeypatch, tmp_path):
+    """The arguments of each call of `fit`."""
+    seen, train = [], TEDVAE.fit
+
+    def fit(self, data, **arguments):
+        seen.append(arguments | {"data": data, "progress": self.progress})
+        return train(self.set_params(members=2, steps=5), data, **arguments)
+
+    monkeypatch.setattr(TEDVAE, "fit", fit)
+    monkeypatch.setattr(report, "render", lambda *_: "page")
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("study.csv", index=False)
+    return seen
+
+
+def fit(*options, file="study.csv", covariates="age,score"):
+    words = ["--treatment", "t", "--outcome", "y", "--covariates", covariates, "--out", "out"]
+    return main(["fit", file, *words, *options])
+
+
+def listing():
+    return sorted(os.listdir("out"))
+
+
+@pytest.mark.parametrize("file", ["study.csv", "study.parquet"])
+def test_all_stays_all_and_the_other_arguments_arrive(calls, file):
+    table = TABLE.assign(site=TABLE.index % 3, after=TABLE.y * 2)
+    table.to_csv(file, index=False) if file.endswith("csv") else table.to_parquet(file)
+    known = ["--categorical", "site", "--roles", "age=confounder, sex=instrument"]
+    assert fit("--exclude", "after", "--keep", "after", *known, file=file, covariates="all") == 0
+    assert calls[0]["covariates"] == "all"
+    assert calls[0]["roles"] == {"age": "confounder", "sex": "instrument"}
+    columns = TEDVAE.load("out/fit.tedvae").columns()
+    assert set(columns.index) == {"age", "score", "region", "sex", "site"}
+    assert columns.loc["site", "levels"] == 3
+    np.testing.assert_allclose(pd.read_csv("out/effects.csv")["after"], table["after"])
+
+
+def test_a_role_needs_its_name(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        fit("--roles", "confounder")
+    assert "NAME=ROLE" in capsys.readouterr().err
+
+
+def test_without_rows_bears_only_on_the_file_that_stays(monkeypatch):
+    saves, save = [], TEDVAE.save
+    monkeypatch.setattr(
+        TEDVAE, "save", lambda fit, path, **how: saves.append(how) or save(fit, path)
+    )
+    assert fit("--without-rows") == 0
+    assert saves == [{}, {"rows": False}] and listing() == FINISHED
+
+
+def test_a_stata_outcome_keeps_its_numbers_and_predict_reads_as_the_fit_did():
+    y = np.array([0, 10, 50])[(TABLE.y > 0).astype(int) + (TABLE.y > 2)]
+    table = TABLE.assign(y=y, level=TABLE.index % 3)
+    labels = {"y": {0: "a", 10: "b", 50: "c"}, "level": {0: "low"}, "sex": {0: "f", 1: "m"}}
+    table.to_stata("all.dta", value_labels=labels)
+    table[table.level == 0].to_stata("low.dta", value_labels=labels)
+    assert fit(file="all.dta", covariates="age,score,level,sex") == 0
+    expected = quick().fit(
+        table, outcome="y", treatment="t", covariates=["age", "score", "level", "sex"]
+    )
+    effects = pd.read_csv("out/effects.csv")["mean"]
+    assert effects.mean() == pytest.approx(expected.cate()["mean"].mean(), rel=0.05)
+    assert main(["predict", "out/fit.tedvae", "low.dta", "--out", "low.csv"]) == 0
+    np.testing.assert_allclose(pd.read_csv("low.csv")["mean"], effects[::3], atol=1e-3)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be locked")
+def test_a_second_run_into_one_folder_is_refused_before_it_trains(calls, tmp_path, capsys):
+    with folder.claimed(tmp_path / "out"):
+        assert fit("--overwrite") == 1
+    assert "Another run" in capsys.readouterr().err and not calls
+
+
+def test_a_stopped_run_keeps_its_training_and_the_old_results(calls, monkeypatch, capsys, tmp_path):
+    assert fit() == 0
+    before = [(tmp_path / "out" / name).read_bytes() for name in FINISHED]
+    with monkeypatch.context() as patch:
+        patch.setattr(commands, "tqdm", lambda **_: signal.raise_signal(signal.SIGTERM))
+        assert fit("--seed", "1", "--overwrite") == 143
+    *finished, kept = listing()
+    assert finished == FINISHED and kept in capsys.readouterr().err
+    assert [(tmp_path / "out" / name).read_bytes() for name in FINISHED] == before
+    (tmp_path / "out/.0123abcd.fit.tedvae").touch()  # as after SIGKILL
+    assert fit("--seed", "1", "--overwrite") == 0
+    assert len(calls) == 2 and listing() == FINISHED
+    assert TEDVAE.load("out/fit.tedvae").random_state == 1
+
+
+def test_a_write_error_names_the_file_and_new_data_is_trained_anew(calls, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(output, "write", full)
+        assert fit() == 1
+    assert f"error: {os.path.join('out', 'effects.csv')}: No space" in capsys.readouterr().err
+    TABLE.assign(y=-TABLE.y).to_csv("study.csv", index=False)
+    assert fit() == 1 and "--overwrite" in capsys.readouterr().err
+    assert fit("--overwrite") == 0 and listing() == FINISHED
+    assert pd.read_csv("out/effects.csv")["mean"].mean() == pytest.approx(-2, abs=0.5)
+
+
+def test_overwrite_discards_a_stale_checkpoint(monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr("tedvae.storage.checkpoints.Checkpoints.finish", lambda _: None)
+        os.mkdir("out")
+        quick().fit(
+            TABLE,
+            outcome="y",
+            treatment="t",
+            covariates=["age"],
+            checkpoint="out/checkpoint.tedvae",
+        )
+    assert fit() == 1 and "--overwrite" in capsys.readouterr().err
+    assert fit("--overwrite") == 0 and listing() == FINISHED
+
+
+def test_a_narrow_terminal_gets_escapes_and_a_pipe_no_progress(calls, monkeypatch, capsys):
+    TABLE.rename(columns={"y": "y≥0"}).to_csv("study.csv", index=False)
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert fit("--outcome", "y≥0") == 0
+    terminal.seek(0)
+    assert "y\\u22650" in terminal.read()
+    assert not calls[0]["progress"] and "\r" not in capsys.readouterr().err
+
+
+def test_json_says_how_the_columns_were_read(capsys):
+    assert fit("--json") == 0
+    columns = json.loads(capsys.readouterr().out)["columns"]
+    assert [column["covariate"] for column in columns] == ["age", "score"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="POSIX modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o400])
+def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, mode):
+    path, link = tmp_path / "fit.tedvae", tmp_path / "latest.tedvae"
+    path.touch()
+    path.chmod(mode)
+    link.symlink_to(path)
+    with replacing(link) as partial:
+        assert partial.stat().st_mode & 0o077 == mode & 0o077
+        partial.write_text("new")
+    assert path.stat().st_mode & 0o777 == mode and path.read_text() == "new" and link.is_symlink()
+
+
+def test_of_two_writers_the_slower_fails(tmp_path):
+    path = tmp_path / "effects.csv"
+    with pytest.raises(FileExistsError, match="effects"), replacing(path, overwrite=False):
+        path.write_text("first")
+    assert path.read_text() == "first" and sorted(os.listdir()) == ["effects.csv", "study.csv"]
