@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tedvae.data.cells import DataError, listed, nearest
+from tedvae.data.columns import Labels
 from tedvae.data.identity import fingerprints, match
 from tedvae.data.rows import Rows
 from tedvae.data.schema import encode_weights
@@ -28,8 +29,10 @@ def covariates(fit: Fit, data: Any) -> tuple[Tensor, pd.Index, dict[Any, int]]:
         return fit.study.rows.x, fit.study.index, {}
     frame = fit.schema.frame(data)
     x = fit.schema.encode_x(frame)
-    counts = zip(fit.schema.names, x.isinf().sum(0).tolist(), strict=True)
-    unknown = {name: count for name, count in counts if count}
+    if fit.schema.absent(x).any():
+        _recognise(fit, x, frame.index)
+    counts = zip(fit.schema.covariates, x.isinf().sum(0).tolist(), strict=False)
+    unknown = {c.name: count for c, count in counts if count and not c.optional}
     if unknown:
         warnings.warn(
             "Some cells hold a category, or are missing, as none was in training: "
@@ -56,7 +59,9 @@ def study(fit: Fit, data: Any, *, averaging: bool = True, **observed: Any) -> St
         new, lacking = _new_study(fit, data, given, unweighted, unclustered)
         if lacking and averaging:
             raise _lacks(fit, lacking[0])
-        return new if unclustered else with_copies(new, expected=fit.study.copies > 0)
+        if unclustered or fit.schema.independent:
+            return new
+        return with_copies(new, expected=fit.study.copies > 0)
     if given:
         raise TypeError(f"{listed(given)} describe new rows, so pass data as well.")
     own = fit.study
@@ -155,6 +160,15 @@ def subgroups(fit: Fit, data: Any, rows: Study, by: Any) -> tuple[np.ndarray, pd
                 "For another column, pass the Series itself."
             )
     columns = [column(frame, key, "subgroup") for key in keys]
+    categories = [c.name for c in fit.schema.covariates if isinstance(c, Labels)]
+    for values in columns:
+        count, amounts = values.nunique(), values.dtype.kind in "iufmM"
+        if amounts and values.name not in categories and count > max(20, len(values) / 20):
+            raise DataError(
+                f"by={values.name!r} has {count:,} values in {len(values):,} rows, too many for "
+                "subgroups. Cut it into bands, as with by=pandas.qcut(values, 4), or if each value "
+                "is a group, pass values.astype('category')."
+            )
     grouped = frame.groupby(columns, dropna=False, observed=True)
     return grouped.ngroup().to_numpy(copy=True), grouped.size().index
 

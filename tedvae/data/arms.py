@@ -8,7 +8,7 @@ import pandas as pd
 from tedvae import likelihoods
 from tedvae.data import cells
 from tedvae.data.cells import DataError, listed
-from tedvae.data.columns import Column, Labels, Quantity, count_labels
+from tedvae.data.columns import Column, Labels, Quantity, count_labels, read_quantity
 from tedvae.treatments import Arms, Dose, Treatment
 
 MOST_ARMS = 20
@@ -20,23 +20,24 @@ def learn_treatment(
     name, holds = column.name, cells.kind_of(column)
     if holds == "date":
         raise DataError(f"The treatment {name!r} holds dates. Give it labels or a dose.")
-    if holds == "number" or kind == "dose":
-        values = cells.numbers(column)
+    if holds != "label" or kind == "dose":
+        values, form = read_quantity(column, holds)
         levels = np.unique(values[~np.isnan(values)])
         if kind == "dose" or (kind is None and len(levels) > MOST_ARMS):
-            return _learn_dose(name, values, levels, control)
+            return _learn_dose(name, values, levels, control, form)
         if kind is None and control is None and len(levels) > 2:
             raise DataError(
                 f"Is the treatment {name!r}, with values {listed(levels)}, arms or a dose? "
                 "For arms, pass control= (--control). For a dose, pass treatment_kind='dose' "
                 "(--treatment-kind)."
             )
-        column = pd.Series(pd.Categorical(values), name=name)
+        if not any(form.values()):  # arms such as "10 mg" keep their labels
+            column = pd.Series(pd.Categorical(values), name=name)
     return _learn_arms(column, control, letter_case)
 
 
 def _learn_dose(
-    name: Any, values: np.ndarray, levels: np.ndarray, control: Any
+    name: Any, values: np.ndarray, levels: np.ndarray, control: Any, form: dict[str, Any]
 ) -> tuple[Quantity, Dose]:
     if len(levels) < 3:
         raise DataError(f"The dose {name!r} has only the values {listed(levels)}. Fit it as arms.")
@@ -45,7 +46,7 @@ def _learn_dose(
             f"The treatment {name!r} is a dose, which has no control arm. Leave out control= here, "
             "and pass treated= and control= to cate() or ate()."
         )
-    dose = Quantity.learn(name, values, likelihoods.Normal())
+    dose = Quantity.learn(name, values, likelihoods.Normal(), **form)
     return dose, Dose(*dose.to_model(levels[[0, -1]]).tolist())
 
 
@@ -68,8 +69,7 @@ def _learn_arms(column: pd.Series, control: Any, letter_case: str | None) -> tup
             )
         first = [next(label for label in counts if cells.truth(label) == k) for k in (0, 1)]
         counts = {label: counts[label] for label in first}
-    keys = [cells.key(label).casefold() for label in counts]
-    arms = Labels.learn(name, counts, len(column), len(set(keys)) < len(keys))
+    arms = Labels.learn(name, counts, len(column))
     if control is not None:
         arms.labels.insert(0, arms.labels.pop(arm_code(arms, control)))
     return arms, Arms(len(counts))

@@ -1,4 +1,4 @@
-"""What the cells of a column mean: numbers, dates or labels."""
+"""What the cells of a column mean: numbers, dates, durations or labels."""
 
 import difflib
 import re
@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from tedvae.data import notation
+
 BLANKS = {"", ".", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "missing"}
 TRUTHS = {"false": 0, "no": 0, "n": 0, "true": 1, "yes": 1, "y": 1}
 FEW_LABELS = 12  # a mix of numbers and words with no more values than this, as 1, 2, 3+, is labels
-FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?[-+]?\d[\d,. ']*\)? ?[%$€£]?")
-ISO_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?")
-OTHER_DATE = re.compile(r"\d\d?([-/.])(\d\d?|[A-Za-z]{3})\1\d{2,4}( .*)?")
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uid|uuid|key|index|row|seqn|ptid))$|[a-z]I[dD]$|^Unnamed")
+AS_LABELS = "If a covariate holds labels, name it in categorical= (--categorical)."
 EPOCH = pd.Timestamp(0, tz="UTC")
 
 
@@ -51,7 +50,7 @@ def plain(label: Any) -> Any:
 
 
 def key(label: Any) -> str:
-    """What labels are matched by: 1, 1.0, "1" and True are the same."""
+    """What matches a label of one type with one of another: 1, 1.0, "1" and True share it."""
     label = plain(label)
     if isinstance(label, str) and label.casefold() in ("true", "false"):
         label = TRUTHS[label.casefold()]
@@ -76,41 +75,71 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return codes, [plain(value) for value in values]
 
 
+def is_blank(value: Any) -> bool:
+    return str(value).casefold() in BLANKS
+
+
 def _parsed(values: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """The values as floats, and those that are neither numbers nor blank."""
-    typed = [v.replace("\N{MINUS SIGN}", "-") if isinstance(v, str) else v for v in values]
+    typed = [_signed(v) if isinstance(v, str) else v for v in values]
     parsed = pd.to_numeric(pd.Series(typed, dtype=object), errors="coerce").to_numpy(float)
     unread = (value for value, number in zip(values, parsed, strict=True) if np.isnan(number))
-    return parsed, [value for value in unread if str(value).casefold() not in BLANKS]
+    return parsed, [value for value in unread if not is_blank(value)]
 
 
-def kind_of(column: pd.Series) -> str:
-    """ "number", "date" or "label". A column that is mostly numbers is numbers."""
-    if types.is_bool_dtype(column) or isinstance(column.dtype, pd.CategoricalDtype):
+def _signed(text: str) -> str:
+    return text.replace("\N{MINUS SIGN}", "-")
+
+
+def kind_of(column: pd.Series, codes: bool = True) -> str:
+    """ "number", "date", "duration" or "label". A column that is mostly numbers is numbers.
+
+    Without `codes`, neither a categorical type nor leading zeros make numbers labels.
+    """
+    if types.is_bool_dtype(column) or (codes and isinstance(column.dtype, pd.CategoricalDtype)):
         return "label"
-    if types.is_numeric_dtype(column) or types.is_timedelta64_dtype(column):
+    if types.is_timedelta64_dtype(column):
+        return "duration"
+    if types.is_numeric_dtype(column):
         return "number"
     if types.is_datetime64_any_dtype(column) or isinstance(column.dtype, pd.PeriodDtype):
         return "date"
-    _, values = distinct(column)
-    _, words = _parsed(values)
-    filled = [value for value in values if str(value).casefold() not in BLANKS]
+    filled = [value for value in distinct(column)[1] if not is_blank(value)]
+    words = [_signed(word) for word in _parsed(filled)[1]]
     if not words:
-        padded = any(re.fullmatch(r"0\d+", str(value)) for value in filled)  # as postal codes are
+        padded = codes and any(notation.PADDED.fullmatch(str(value)) for value in filled)
         return "label" if padded or any(isinstance(value, bool) for value in filled) else "number"
-    dates = [word for word in words if ISO_DATE.fullmatch(word) or OTHER_DATE.fullmatch(word)]
-    if len(dates) > len(filled) / 2:
+    if sum(map(notation.is_date, words)) > len(filled) / 2:
         return "date"
-    others = [word for word in words if not FORMATTED_NUMBER.fullmatch(word)]
+    others = [word for word in words if not notation.FORMATTED_NUMBER.fullmatch(word)]
     if not others and any("," in word for word in words):
         return "number"
-    numeric = len(others) < len(filled) / 2
-    return "number" if numeric and len(filled) > FEW_LABELS else "label"
+    if len(filled) <= FEW_LABELS:
+        return "label"
+    spans = sum(bool(notation.DURATION.fullmatch(word)) for word in words)
+    units = {parts and parts[1] for parts in map(notation.measure, words)}
+    if spans > len(filled) / 2 and (len(units) > 1 or units == {None}):
+        return "duration"
+    return "number" if len(others) < len(filled) / 2 or notation.are_measures(words) else "label"
 
 
-def numbers(column: pd.Series) -> np.ndarray:
-    """Finite floats, with NaN for what is missing."""
-    if types.is_timedelta64_dtype(column):
+def unit_of(column: pd.Series) -> str:
+    """The unit that is written beside every number of a column, if there is one."""
+    if types.is_numeric_dtype(column):
+        return ""
+    found = [notation.measure(_signed(str(v))) for v in distinct(column)[1] if not is_blank(v)]
+    units = {parts[1] if parts else "" for parts in found}
+    # In "950 €" beside "1.200 €", the point may separate thousands.
+    pointed = [parts[0] for parts in found if parts and "." in parts[0]]
+    grouped = all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", number) for number in pointed)
+    return (
+        units.pop() if len(units) == 1 and not (grouped and 0 < len(pointed) < len(found)) else ""
+    )
+
+
+def numbers(column: pd.Series, unit: str = "") -> np.ndarray:
+    """Finite floats, with NaN for what is missing. Text may carry the `unit`."""
+    if types.is_timedelta64_dtype(column) and not unit:
         column = column / pd.Timedelta(days=1)
     if types.is_complex_dtype(column):
         raise DataError(f"Column {column.name!r} holds complex numbers. Give it real ones.")
@@ -118,18 +147,13 @@ def numbers(column: pd.Series) -> np.ndarray:
         values = column.to_numpy(float, na_value=np.nan)
     else:
         codes, cells = distinct(column)
+        cells = [_without(unit, cell) for cell in cells] if unit else cells
         parsed, words = _parsed(cells)
         if words:
             row = plain(column.index[np.argmax(codes == cells.index(words[0]))])
-            remedy = (
-                "If those are decimal commas or thousands separators, read the file with decimal= "
-                "or thousands= (--decimal, --thousands). Remove any currency and percent signs."
-                if FORMATTED_NUMBER.fullmatch(words[0])
-                else "Correct those cells or leave them empty."
-            )
             raise DataError(
-                f"Column {column.name!r} should hold numbers, but has {listed(words, 5)} "
-                f"(first at row {row!r}). {remedy}"
+                f"Column {column.name!r} should hold numbers{f' in {unit}' * bool(unit)}, but has "
+                f"{listed(words, 5)} (first at row {row!r}). {_remedy(words[0])}"
             )
         values = np.append(parsed, np.nan)[codes]
     if np.isinf(values).any():
@@ -140,34 +164,65 @@ def numbers(column: pd.Series) -> np.ndarray:
     return values
 
 
+def _without(unit: str, cell: Any) -> Any:
+    parts = notation.measure(_signed(str(cell)))
+    return parts[0] if parts and parts[1] == unit else cell
+
+
+def _remedy(word: str) -> str:
+    if notation.FORMATTED_NUMBER.fullmatch(word):
+        return (
+            "If those are decimal commas or thousands separators, read the file with decimal= "
+            "or thousands= (--decimal, --thousands). Remove any currency and percent signs."
+        )
+    if notation.measure(word):
+        return f"Write every cell as a plain number, in one unit. {AS_LABELS}"
+    return f"Correct those cells or leave them empty. {AS_LABELS}"
+
+
+def _texts(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's position among the distinct texts, whose last stands for a missing cell."""
+    codes, cells = distinct(column)
+    return codes, pd.Series([*(None if is_blank(c) else str(c) for c in cells), None], dtype=object)
+
+
+def _matching(text: pd.Series, form: re.Pattern) -> pd.Series:
+    return text.where([cell is not None and bool(form.fullmatch(cell)) for cell in text])
+
+
 def days(column: pd.Series) -> np.ndarray:
     """Dates as days since 1970."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
-    if not types.is_datetime64_any_dtype(column):
-        codes, cells = distinct(column)
-        text = pd.Series([None if str(c).casefold() in BLANKS else str(c) for c in cells] + [None])
-        dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-        if (dates.isna() & text.notna()).any():
-            raise DataError(
-                f"Column {column.name!r} holds dates such as "
-                f"{listed(text[dates.isna()].dropna(), 2)} "
-                "that are not written year first, so day and month are unclear. Write them as "
-                "2024-01-31, or convert them with pandas.to_datetime (--date-format)."
-            )
-        column = dates.iloc[codes]
-    return ((pd.to_datetime(column, utc=True) - EPOCH) / pd.Timedelta(days=1)).to_numpy(float)
+    if types.is_datetime64_any_dtype(column):
+        return _since_epoch(column)
+    codes, text = _texts(column)
+    values = _since_epoch(text, format="ISO8601")
+    named = _since_epoch(_matching(text, notation.NAMED_DATE), format="mixed")
+    values = np.where(np.isnan(values), named, values)
+    if len(unread := text[np.isnan(values)].dropna()):
+        raise DataError(
+            f"Column {column.name!r} holds dates such as {listed(unread, 2)} whose year, day and "
+            "month are unclear. Write them as 2024-01-31, or convert them with "
+            "pandas.to_datetime (--date-format)."
+        )
+    return values[codes]
 
 
-def is_identifier(name: Hashable, values: np.ndarray) -> bool:
-    """Whether whole numbers only tell rows apart: they count them, or are named and distinct."""
-    levels = np.unique(values)
-    if len(values) < 20 or (levels % 1).any():
-        return False
-    if isinstance(name, str) and ID_NAME.search(name):
-        return len(levels) > 0.9 * len(values)
-    if len(levels) < len(values):
-        return False
-    gaps = np.diff(levels)
-    dense = len(values) >= 100 and gaps.mean() < 3  # measurements this dense would repeat
-    return bool(dense or (gaps == gaps[0]).all())
+def _since_epoch(column: pd.Series, **how: Any) -> np.ndarray:
+    dates = pd.to_datetime(column, errors="coerce", utc=True, **how)
+    return ((dates - EPOCH) / pd.Timedelta(days=1)).to_numpy(float)
+
+
+def durations(column: pd.Series) -> np.ndarray:
+    """Durations in days. Plain numbers are days already."""
+    if types.is_timedelta64_dtype(column) or types.is_numeric_dtype(column):
+        return numbers(column)
+    codes, text = _texts(column)
+    spans = pd.to_timedelta(_matching(text, notation.DURATION), errors="coerce")
+    if len(unread := text[spans.isna()].dropna()):
+        raise DataError(
+            f"Column {column.name!r} holds durations, but {listed(unread, 3)} are unclear. Write "
+            f"them as '2 days 03:30:00', or as plain numbers in one unit. {AS_LABELS}"
+        )
+    return numbers(spans)[codes]

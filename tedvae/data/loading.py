@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,14 +10,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from tedvae.data.cells import DataError
-from tedvae.data.rows import Rows
+from tedvae.data import streaming
+from tedvae.data.arms import MOST_ARMS
+from tedvae.data.cells import DataError, DataWarning
+from tedvae.data.covariates import MOST_CATEGORIES, TREATED_WHOLE
+from tedvae.data.rows import known
 from tedvae.data.schema import Schema
-from tedvae.data.streaming import OnDisk, frames, is_dataset, open_dataset
+from tedvae.data.shards import OnDisk
 from tedvae.data.study import Study, encode_study, with_copies
-from tedvae.data.table import covariate_names, is_name, resolve, select
+from tedvae.data.table import Table, covariate_names, is_name, resolve, select, takes_all
 from tedvae.isolation import isolated
 from tedvae.settings import Settings
 
@@ -35,49 +38,107 @@ def loaded(
     **given: Any,
 ) -> Iterator[tuple[Schema, Study, OnDisk | None]]:
     """`given` holds the outcome, the treatment, the weights and the cluster."""
+    independent = given["cluster"] is False
+    given = {role: None if value is False else value for role, value in given.items()}
 
-    def in_memory(frame: Any) -> tuple[Schema, Study, None]:
-        table = resolve(frame, covariates=covariates, **given)
+    def as_table(frame: Any) -> Table:
+        return resolve(frame, covariates=covariates, carried=settings.carried_columns, **given)
+
+    def learn(table: Table, kept: Table) -> tuple[Schema, Study]:
         with isolated():
             schema = Schema.learn(table, control, settings, categorical, roles)
-            return schema, with_copies(encode_study(schema, table)), None
+            schema.independent, study = independent, encode_study(schema, kept)
+            _report_left_out(schema, table)
+            return schema, study if independent else with_copies(study)
 
-    if not is_dataset(data):
-        yield in_memory(data)
-        return
-    dataset = open_dataset(data)
+    if streaming.is_dataset(data):
+        dataset = streaming.open_dataset(data)
+        columns = _columns(dataset, covariates, settings.carried_columns, given)
+        total = dataset.count_rows()
+        # Clusters must be seen whole, so they are read into memory.
+        if total * len(columns) > SHARD_CELLS and total > KEPT_ROWS and given["cluster"] is None:
+            rng = np.random.default_rng(0)
+            labelled = [] if categorical is None else np.atleast_1d(categorical).tolist()
+            labelled += list(settings.covariate_likelihoods or ())
+            parts = streaming.frames(dataset, columns)
+            sample, rare = _survey(parts, KEPT_ROWS / total, labelled, given["treatment"], rng)
+            schema, study = learn(as_table(pd.concat([sample, rare])), as_table(sample))
+            study.total = total
+            del sample, rare
+            with tempfile.TemporaryDirectory(prefix="tedvae-") as folder:
+                count = min(math.ceil(total * len(columns) / SHARD_CELLS), total // 4096 + 1)
+                shards = OnDisk(Path(folder), [0] * count)
+                for part in streaming.frames(dataset, columns):
+                    rows = schema.encode(as_table(part))
+                    schema.count_missing(rows.x)
+                    shards.add(rows._replace(x=known(rows.x)), rng)
+                yield schema, study, shards
+            return
+        data = streaming.as_pandas(dataset.to_table(columns=columns))
+    table = as_table(data)
+    schema, study = learn(table, table)
+    schema.count_missing(study.rows.x)
+    del data, table
+    yield schema, study, None
+
+
+def _report_left_out(schema: Schema, table: Table) -> None:
+    """One warning. The cluster of a trial that randomised it is no loss, unless it was named."""
+    lost = [
+        f"{name!r} ({reason})"
+        for name, reason in schema.left_out
+        if name in table.covariates or reason != TREATED_WHOLE
+    ]
+    if lost:
+        warnings.warn(
+            f"Not adjusted for: {'; '.join(lost)}. "
+            "fit.columns() shows how each column was read. List the covariates to choose them.",
+            DataWarning,
+            stacklevel=6,
+        )
+
+
+def _columns(dataset: Any, covariates: Any, carried: list[Any], given: dict[str, Any]) -> list[Any]:
+    """The stored columns that a fit reads."""
     for role, name in given.items():
         if name is not None and not is_name(name):
             raise DataError(f"With a Parquet data set, the {role} must be a column's name.")
-    stored = [name for name in dataset.schema.names if not name.startswith("__index_level_")]
-    covariates = covariate_names(stored, covariates, given)
-    columns = list(
-        dict.fromkeys([*covariates, *(name for name in given.values() if name is not None)])
-    )
-    select(pd.DataFrame(columns=stored), columns)
-
-    total, rng = dataset.count_rows(), np.random.default_rng(0)
-    if total * len(columns) <= SHARD_CELLS or total <= KEPT_ROWS or given["cluster"] is not None:
-        # Clusters must be seen whole, so they are read into memory.
-        whole = dataset.to_table(columns=columns).to_pandas(ignore_metadata=True)
-        yield in_memory(whole)
-        return
-
-    sample = pd.concat(
-        part[rng.random(len(part)) < KEPT_ROWS / total] for part in frames(dataset, columns)
-    )
-    table = resolve(sample, covariates=covariates, **given)
-    schema = Schema.learn(table, control, settings, categorical, roles)
-    study = Study(_known(schema.encode(table)), sample.index, None, total)
-    del sample, table
-    with tempfile.TemporaryDirectory(prefix="tedvae-") as folder:
-        count = min(math.ceil(total * len(columns) / SHARD_CELLS), total // 4096 + 1)
-        shards = OnDisk(Path(folder), [0] * count)
-        for part in frames(dataset, columns):
-            shards.add(_known(schema.encode(resolve(part, covariates=covariates, **given))), rng)
-        yield schema, study, shards
+    stored, index = dataset.schema.names, streaming.index_columns(dataset)
+    offered = [name for name in stored if name not in index]
+    names = covariate_names(offered, covariates, given, carried)
+    wanted = [*names, *carried, *(name for name in given.values() if name is not None)]
+    columns = select(pd.DataFrame(columns=stored), list(dict.fromkeys(wanted))).columns.tolist()
+    return [name for name in stored if name in columns] if takes_all(covariates) else columns
 
 
-def _known(rows: Rows) -> Rows:
-    """A category too rare to be in the sample counts as missing."""
-    return rows._replace(x=rows.x.where(~rows.x.isinf(), torch.nan))
+def _survey(
+    parts: Iterator[pd.DataFrame],
+    share: float,
+    labelled: list[Any],
+    treatment: Any,
+    rng: np.random.Generator,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A random sample; and other rows that show each level, each gap and the range of a dose."""
+    sample, rare = [], []
+    seen: dict[Any, set[Any]] = {}
+    gapped: set[Any] = set()
+    for part in filter(len, parts):
+        rows: set[Any] = set()
+        for name, values in part.items():
+            amounts = values.dtype.kind in "iufmM" and name not in labelled
+            levels = seen.setdefault(name, set())
+            room = (MOST_ARMS if amounts else MOST_CATEGORIES) + 1 - len(levels)
+            if room > 0:
+                first = values.dropna().drop_duplicates()
+                first = first[~first.isin(levels)].iloc[:room]
+                levels.update(first)
+                rows.update(first.index)
+            if name not in gapped and values.hasnans:
+                gapped.add(name)
+                rows.add(values.isna().idxmax())
+            if name == treatment and amounts and values.count():
+                rows.update([values.idxmin(), values.idxmax()])
+        chosen = rng.random(len(part)) < share
+        sample.append(part[chosen])
+        rare.append(part[~chosen & part.index.isin(rows)])
+    return pd.concat(sample), pd.concat(rare)

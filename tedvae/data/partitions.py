@@ -14,7 +14,8 @@ def _cate(partition: pd.DataFrame, fit: Any, options: dict[str, Any]) -> pd.Data
 
 
 def cate_by_partition(fit: Any, data: Any, options: dict[str, Any]) -> Any:
-    select(pd.DataFrame(columns=data.columns), fit.state.schema.names)  # fail now, not on compute()
+    names = fit.state.schema.needed(data.columns)
+    select(pd.DataFrame(columns=data.columns), names)  # fail now, not on compute()
     shared = dask.delayed(fit, traverse=False)  # sent once, not with every partition
     meta = dict.fromkeys(INTERVAL, float)
-    return data[fit.state.schema.names].map_partitions(_cate, shared, options, meta=meta)
+    return data[names].map_partitions(_cate, shared, options, meta=meta)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,21 +12,22 @@ import torch
 from torch import Tensor
 
 from tedvae import likelihoods
-from tedvae.data import cells, columns
+from tedvae.data import cells
 from tedvae.data.arms import arm_code, learn_treatment
-from tedvae.data.cells import DataError, listed, nearest
+from tedvae.data.cells import DataError, listed
 from tedvae.data.columns import Column, Labels, Quantity
+from tedvae.data.covariates import PLACEHOLDER, Declared, learn_carried, learn_covariates
 from tedvae.data.inputs import Inputs
 from tedvae.data.leaks import refuse_leak
-from tedvae.data.rows import Rows
-from tedvae.data.table import Table, as_frame, column, select
+from tedvae.data.outcomes import learn_outcome
+from tedvae.data.rows import Rows, known
+from tedvae.data.table import Table, as_frame, column, own_name, select
 from tedvae.settings import Settings
 from tedvae.treatments import Arms, Treatment
 
 LEAST_ROWS = 20
 LEAST_ARM_ROWS = 5
-MOST_INPUTS = 5000
-ROLES = ("instrument", "confounder", "risk", "none")
+COVARIATE_RANGE = 30.0  # standard deviations
 
 
 @dataclass
@@ -34,13 +36,14 @@ class Schema:
     treatment: Column
     outcome: Column
     kind: Treatment
-    given: list[Any]  # the covariates as they were passed, with those that were left out
+    given: list[Any]  # the columns of a bare array, with those that were left out
     left_out: list[list[Any]]  # pairs of a name and a reason
-    absurd: list[float]  # outcomes that are treated as missing
+    absurd: list[float] = field(default_factory=list)  # unused
     roles: dict[Any, str] = field(default_factory=dict)  # those that the user declared
     carried: list[Column] = field(default_factory=list)  # in x, after the covariates
     weights: Any = None  # the names of the design's columns; None also if it came as arrays
     cluster: Any = None
+    independent: bool = False  # by cluster=False: equal rows are separate units, not copies
     missing: dict[Any, int] = field(default_factory=dict)  # empty cells in training, by column
 
     @classmethod
@@ -52,79 +55,58 @@ class Schema:
         categorical: Any = None,
         roles: Any = None,
     ) -> Schema:
-        roles = dict(roles or {})
-        categorical = [categorical] if isinstance(categorical, str) else list(categorical or ())
-        for name in {*roles, *categorical} - set(table.x.columns):
-            raise DataError(f"{name!r} is no covariate. {nearest(name, table.x.columns)}")
-        for name, role in roles.items():
-            if role not in ROLES:
-                raise DataError(
-                    f"The role of {name!r} must be one of {listed(ROLES)}, not {role!r}."
-                )
-        table = table._replace(x=table.x.astype(dict.fromkeys(categorical, "category")))
+        declared = Declared.check(table, settings, categorical, roles)
         if len(table.x) < LEAST_ROWS:
             arms = table.t.value_counts().iloc[:4].items()
             counts = ", ".join(f"{size} with {table.t.name} = {label}" for label, size in arms)
             raise DataError(
                 f"The data has {len(table.x)} rows ({counts}); a fit needs {LEAST_ROWS}."
             )
-        case, chosen = settings.letter_case, settings.covariate_likelihoods or {}
+        case = settings.letter_case
         treatment, kind = learn_treatment(table.t, control, settings.treatment_kind, case)
-        far = (
-            columns.absurd(table.y) if settings.likelihood is None else np.zeros(len(table.y), bool)
-        )
-        outcome = columns.learn_outcome(table.y[~far], settings.likelihood, case)
+        outcome = learn_outcome(table.y, settings.likelihood, case)
         published = settings.architecture == "paper" and settings.likelihood is None
         if published and outcome.likelihood == likelihoods.Normal():
             outcome.likelihood = likelihoods.Normal(varying_noise=True)
+        schema = cls([], treatment, outcome, kind, table.x.columns.tolist(), [])
+        t = schema.encode_t(table.t).numpy()
+        schema.covariates, schema.left_out = learn_covariates(table, t, declared)
+        schema.carried = [learn_carried(table.x[name], declared) for name in table.carried]
+        schema.roles = {name: role for name, role in declared.roles.items() if name in schema.names}
+        schema.weights, schema.cluster = table.weights_name, table.cluster_name
+        return schema
 
-        for name in chosen.keys() - set(table.x.columns):
-            hint = nearest(name, table.x.columns)
-            raise DataError(f"covariate_likelihoods names {name!r}, which is no covariate. {hint}")
-        covariates, left_out = [], []
-        for name, values in table.x.items():
-            try:
-                covariates.append(columns.learn_covariate(values, chosen.get(name), case))
-                covariates[-1].name = cells.plain(name) if not isinstance(name, str) else name
-            except columns.Useless as reason:
-                left_out.append([name, str(reason)])
-        if not covariates:
-            reasons = "; ".join(f"{name!r} is {reason}" for name, reason in left_out[:8])
-            raise DataError(f"No covariate can be used: {reasons}.")
-        if (size := sum(max(c.levels, 1) for c in covariates)) > MOST_INPUTS:
-            raise DataError(
-                f"The covariates make {size:,} inputs, counting each category; the limit is "
-                f"{MOST_INPUTS:,}. Group categories, or use fewer covariates."
-            )
-        absurd = cells.numbers(table.y[far]).tolist() if far.any() else []
-        return cls(
-            covariates,
-            treatment,
-            outcome,
-            kind,
-            table.x.columns.tolist(),
-            left_out,
-            absurd,
-            roles,
-            [],
-            table.weights_name,
-            table.cluster_name,
-            table.x.isna().sum().to_dict(),
-        )
+    def count_missing(self, x: Tensor) -> None:
+        """Add the empty cells of some training rows to `missing`."""
+        for name, count in zip(self.names, x.isnan().sum(0).tolist(), strict=False):
+            self.missing[name] = self.missing.get(name, 0) + count
 
     def describe(self) -> pd.DataFrame:
         """How each covariate was read, and why any was left out."""
-        rows = {c.name: (c.read_as, c.levels or None, "") for c in self.covariates}
-        rows |= {name: ("left out", None, reason) for name, reason in self.left_out}
-        table = pd.DataFrame(
-            list(rows.values()), pd.Index(rows, name="covariate"), ["read_as", "levels", "note"]
-        )
-        table.insert(2, "missing", [self.missing.get(name) for name in rows])
+        rows: dict[Any, tuple] = {}
+        for c in self.covariates:
+            levels = (
+                sum(label != PLACEHOLDER for label in c.labels) if isinstance(c, Labels) else None
+            )
+            missing = self.missing.get(c.name, None if c.gaps else 0)
+            crowded = c.name == self.cluster and not c.optional
+            note = "the cluster; it has too many levels to adjust for each" if crowded else c.note
+            rows[c.name] = c.read_as, levels, missing, note
+        rows |= {name: ("left out", None, None, reason) for name, reason in self.left_out}
+        names = pd.Index(list(rows), name="covariate")
+        table = pd.DataFrame(list(rows.values()), names, ["read_as", "levels", "missing", "note"])
         return table.astype({"levels": "Int64", "missing": "Int64"})
 
     @property
     def names(self) -> list[Any]:
         return [covariate.name for covariate in self.covariates]
+
+    def needed(self, available: Container[Any]) -> list[Any]:
+        """The columns that `encode_x` reads from a table with the `available` ones."""
+        read = (
+            c for c in (*self.covariates, *self.carried) if not c.optional or c.name in available
+        )
+        return list(dict.fromkeys(c.name for c in read))
 
     @property
     def arms(self) -> list[Any]:
@@ -141,27 +123,27 @@ class Schema:
         return isinstance(self.kind, Arms)
 
     def learn_inputs(self, x: Tensor) -> Inputs:
-        return Inputs.learn(
-            x, [c.levels for c in self.covariates], [c.gaps for c in self.covariates]
-        )
+        levels, gaps = [c.levels for c in self.covariates], [c.gaps for c in self.covariates]
+        return Inputs.learn(x[:, : len(levels)], levels, gaps)
 
     def frame(self, data: Any) -> pd.DataFrame:
         return as_frame(data, self.given)
 
     def encode_x(self, frame: pd.DataFrame) -> Tensor:
-        """Infinity marks an unseen category, or a gap in a column that had none in training."""
-        frame = select(frame, self.names)
-        x = np.empty(frame.shape, np.float32)
-        for position, covariate in enumerate(self.covariates):
-            values = covariate.encode(frame.iloc[:, position])
-            if isinstance(covariate, Quantity):
-                limit = (
-                    columns.COVARIATE_RANGE if covariate.likelihood.units == "standardised" else 1e9
-                )
+        """The covariates, then the carried columns.
+
+        Infinity marks an unseen category, or a gap in a column that had none in training.
+        """
+        frame = select(frame, self.needed(frame.columns))
+        x = np.full((len(frame), len(self.covariates) + len(self.carried)), np.inf, np.float32)
+        for position, c in enumerate([*self.covariates, *self.carried]):
+            if c.name not in frame:
+                continue
+            values = c.encode(frame[c.name])
+            if isinstance(c, Quantity) and position < len(self.covariates):
+                limit = COVARIATE_RANGE if c.likelihood.units == "standardised" else 1e9
                 values = values.clip(-limit, limit)
-            x[:, position] = (
-                values if covariate.gaps else np.where(np.isnan(values), np.inf, values)
-            )
+            x[:, position] = values if c.gaps else np.where(np.isnan(values), np.inf, values)
         return torch.from_numpy(x)
 
     def encode_t(self, given: pd.Series) -> Tensor:
@@ -178,7 +160,6 @@ class Schema:
     def encode_y(self, given: pd.Series) -> Tensor:
         if isinstance(self.outcome, Quantity):
             values = self.outcome.read(given)
-            values = np.where(np.isin(values, self.absurd), np.nan, values)
             self.outcome.check(values)
             return torch.tensor(self.outcome.to_model(values), dtype=torch.float32)
         y = self.outcome.encode(given)
@@ -191,7 +172,12 @@ class Schema:
         return torch.tensor(y, dtype=torch.float32)
 
     def encode(self, table: Table) -> Rows:
-        x, t, y = self.encode_x(table.x), self.encode_t(table.t), self.encode_y(table.y)
+        frame, last = table.x, self.covariates[-1]
+        apart = last.name not in frame and table.cluster_name in (None, last.name)
+        if last.optional and apart and table.cluster is not None:
+            frame = frame.copy(deep=False)
+            frame[last.name] = table.cluster.array
+        x, t, y = self.encode_x(frame), self.encode_t(table.t), self.encode_y(table.y)
         weight = torch.ones(len(x)) if table.weights is None else encode_weights(table.weights)
         return Rows(x, t, y, weight)
 
@@ -213,10 +199,11 @@ class Schema:
             None if extras.get(role) is None else column(frame, extras[role], role, bare)
             for role in ("weights", "cluster")
         )
-        return Table(frame, t, y, weights, cluster)
+        cluster_name = own_name(frame, extras.get("cluster"), cluster)
+        return Table(frame, t, y, weights, cluster, cluster_name=cluster_name)
 
     def decode_x(self, x: Tensor, index: pd.Index) -> pd.DataFrame:
-        values = x.where(~x.isinf(), torch.nan).numpy()
+        values = known(x).numpy()
         return pd.DataFrame(
             {c.name: c.decode(values[:, j], observed=True) for j, c in enumerate(self.covariates)},
             index=index,
@@ -233,9 +220,10 @@ class Schema:
         t = dose.to_model(doses)
         outside = doses[(t < kind.low - 1e-6) | (t > kind.high + 1e-6)]
         if len(outside):
+            low, high = dose.decode(np.array([kind.low, kind.high]), observed=True)
             raise DataError(
                 f"The doses {listed(outside, 4)} lie outside the data: {dose.name!r} ran from "
-                f"{dose.to_user(kind.low):.6g} to {dose.to_user(kind.high):.6g}."
+                f"{low:.6g} to {high:.6g}."
             )
         return torch.tensor(t, dtype=torch.float32)
 
@@ -269,7 +257,7 @@ class Schema:
         t = self.values([control, treated])
         if self.has_arms and t[0] == t[1]:
             raise DataError(f"treated= and control= are both {treated!r}. Name two arms.")
-        return [control, treated], t
+        return [v + 0.0 if isinstance(v, float) else v for v in (control, treated)], t  # no -0.0
 
     def require_counts(self, t: Tensor, y: Tensor, weight: Tensor) -> None:
         """Refuse too few rows with both a treatment and an outcome."""
@@ -282,11 +270,20 @@ class Schema:
                 f"A fit needs {LEAST_ROWS}, and {LEAST_ARM_ROWS} in each arm."
             )
 
-    def refuse_leaks(self, rows: Rows, inputs: Inputs) -> None:
-        values, owners = inputs.read(rows.x), [self.names[j] for j in inputs.covariate]
-        refuse_leak(values, owners, rows.y, f"The outcome {self.outcome.name!r}")
+    def refuse_leaks(self, rows: Rows, inputs: Inputs | None = None) -> None:
+        """Covariates whose role was declared are taken on trust, as is the cluster."""
+        suspects = {
+            j: c
+            for j, c in enumerate(self.covariates)
+            if not c.optional and c.name not in self.roles
+        }
+        x, columns = known(rows.x[:, list(suspects)]), list(suspects.values())
+        # A capped value is no longer the one that a copy would be made from.
+        amounts = torch.tensor([not c.levels for c in columns], dtype=torch.bool)
+        x = x.masked_fill(amounts & (x.abs() == COVARIATE_RANGE), torch.nan)
+        refuse_leak(x, columns, rows.y, self.outcome, "outcome")
         for _, response in self.kind.comparisons(rows.t):
-            refuse_leak(values, owners, response, f"The treatment {self.treatment.name!r}")
+            refuse_leak(x, columns, response, self.treatment, "treatment")
 
 
 def encode_weights(given: pd.Series) -> Tensor:

@@ -66,7 +66,7 @@ def with_copies(study: Study, expected: bool = False) -> Study:
             "explains. Each set of copies counts as one cluster. If a join made them, drop the "
             "duplicates; if they are separate units, pass cluster=False.",
             DataWarning,
-            stacklevel=4,
+            stacklevel=3,
         )
     return replace(study, clusters=clusters, copies=count)
 
