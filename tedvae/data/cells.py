@@ -109,7 +109,8 @@ def kind_of(column: pd.Series, codes: bool = True) -> str:
     if not words:
         padded = codes and any(notation.PADDED.fullmatch(str(value)) for value in filled)
         return "label" if padded or any(isinstance(value, bool) for value in filled) else "number"
-    if sum(map(notation.is_date, words)) > len(filled) / 2:
+    months = not codes and all(map(notation.ISO_MONTH.fullmatch, words))  # else 2010-11, a season
+    if months or sum(map(notation.is_date, words)) > len(filled) / 2:
         return "date"
     others = [word for word in words if not notation.FORMATTED_NUMBER.fullmatch(word)]
     if not others and any("," in word for word in words):
@@ -170,10 +171,10 @@ def _without(unit: str, cell: Any) -> Any:
 
 
 def _remedy(word: str) -> str:
-    if notation.FORMATTED_NUMBER.fullmatch(word):
+    if notation.FORMATTED_NUMBER.fullmatch(word) or re.search(r"\d,\d", word):
         return (
             "If those are decimal commas or thousands separators, read the file with decimal= "
-            "or thousands= (--decimal, --thousands). Remove any currency and percent signs."
+            "or thousands= (--decimal, --thousands). Remove any units, currency and percent signs."
         )
     if notation.measure(word):
         return f"Write every cell as a plain number, in one unit. {AS_LABELS}"

@@ -228,7 +228,7 @@ def count_labels(column: pd.Series, letter_case: str | None) -> dict[Any, int]:
 def read_quantity(column: pd.Series, kind: str) -> tuple[np.ndarray, dict[str, Any]]:
     """A column's numbers, and the fields with which a `Quantity` reads later tables alike."""
     timed: dict[str, Any] = {"dates": kind == "date", "durations": kind == "duration"}
-    form = timed | {"unit": "" if any(timed.values()) else cells.unit_of(column)}
+    form: dict[str, Any] = timed | {"unit": "" if any(timed.values()) else cells.unit_of(column)}
     return Quantity(column.name, likelihoods.Normal(), **form).read(column), form
 
 

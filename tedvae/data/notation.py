@@ -18,6 +18,7 @@ _CLOCK = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
 MEASURE = re.compile(rf"([-+]?)({_CURRENCY})? ?([-+]?{_NUMBER}) ?({_UNIT})?")
 FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?[-+]?\d[\d,. ']*\)? ?[%$€£]?")
 ISO_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?")
+ISO_MONTH = re.compile(r"\d{4}-(0[1-9]|1[0-2])")
 OTHER_DATE = re.compile(r"\d\d?([-/.])(\d\d?|[A-Za-z]{3})\1\d{2,4}( .*)?")
 VAGUE_DATE = re.compile(rf"{_FILLER}({_MONTH}){_FILLER}", re.I)  # perhaps without its century
 NAMED_DATE = re.compile(rf"(?=.*\b\d{{4}}\b|\d+[a-z]+\d{{4}}){VAGUE_DATE.pattern}", re.I)
@@ -41,6 +42,8 @@ def is_date(text: str) -> bool:
 
 def are_measures(texts: list[str]) -> bool:
     """Whether most are amounts in some unit, and not codes such as the seats 12A and 12B."""
+    # Amounts with commas count, so that they are refused and not taken for labels.
+    texts = [re.sub(r"(?<=\d),(?=\d)", "", text) for text in texts]
     found = [text for text in texts if measure(text)]
     units = {parts[1] for parts in map(measure, found) if parts}
     spelt = sum(" " in text or "." in text for text in found) > len(found) / 2

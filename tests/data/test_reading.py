@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 KILOS = (70 + 10 * U).round(2)
 DATES = pd.Timestamp("2020") + pd.to_timedelta((900 * U).round(), "D")
 DAYS = (DATES - pd.Timestamp(0)).days
+MONTHS = pd.date_range("1970", periods=N, freq="MS")
 SECONDS = (9000 + 5000 * U).round().astype(int)
 SPANS = pd.to_timedelta(SECONDS, "s")
 
@@ -37,6 +38,7 @@ SPANS = pd.to_timedelta(SECONDS, "s")
         (DATES.strftime("%A %d %B %Y"), "date", DAYS),
         (DATES.strftime("%d-%b-%Y"), "date", DAYS),
         (DATES.strftime("%d%b%Y").str.lower(), "date", DAYS),
+        (MONTHS.strftime("%Y-%m"), "date", (MONTHS - pd.Timestamp(0)).days),
         (SPANS, "duration", SECONDS / 86400),
         (SPANS.astype(str), "duration", SECONDS / 86400),
         (SPANS.astype(str).str[7:], "duration", SECONDS / 86400),
@@ -60,6 +62,7 @@ def test_amounts_are_read_however_they_are_written(cells, read_as, values, covar
         [f"{s:,} €".replace(",", ".") for s in SECONDS],
         [f"{s // 60}:{s % 60:02}" for s in SECONDS],
         [f"{s % 200}/{s % 97}" for s in SECONDS],
+        [f"{k % 50},5 kg" for k in ROWS],
         [f"about {v}" for v in KILOS],
         DATES.strftime("%d-%b-%y"),
         DATES.strftime("%b %d, %y"),
