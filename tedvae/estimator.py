@@ -156,7 +156,7 @@ class TEDVAE(Settings, ScikitLearn):
             return averages.estimate(self.state, study, treated, control, target, measure, level)
         groups, index = arguments.subgroups(self.state, data, study, by)
         pair = self.state.schema.pair(treated, control)[1]
-        averages.refuse_own_subgroups(self.state, study, groups, index, by)
+        averages.refuse_own_subgroups(self.state, study, pair, groups, index, by)
         return averages.by_subgroup(self.state, study, pair, groups, index, target, measure, level)
 
     def prior_sensitivity(

@@ -59,7 +59,7 @@ class Estimate:
                 centre, sd, threshold = np.log(centre), sd / centre, np.log(max(threshold, 0))
             distance = (threshold - centre) / sd
         if self.cdf is not None:
-            below = float(np.interp(threshold, *self.cdf, left=0, right=1).clip(0, 1))
+            below = min(float(np.interp(threshold, self.cdf[0], self.cdf[1], 0, 1)), 1.0)
             return below, 1 - below
         below, above = special.stdtr(min(self.freedom, 1e7), [distance, -distance]).tolist()
         return below, above

@@ -112,7 +112,7 @@ def by_subgroup(
 
 
 def refuse_own_subgroups(
-    fit: Fit, study: Study, groups: np.ndarray, index: pd.Index, by: Any
+    fit: Fit, study: Study, pair: Tensor, groups: np.ndarray, index: pd.Index, by: Any
 ) -> None:
     """A covariate's name is always a plain subgroup. Anything else may come from the fit."""
     keys = by if isinstance(by, list) and len(by) == index.nlevels else [by]
@@ -120,7 +120,7 @@ def refuse_own_subgroups(
         if np.ndim(key) == 0 and key in fit.schema.names:
             continue
         labels = pd.factorize(index.get_level_values(place))[0][groups]
-        if flattery.made_from_fit(fit, study, labels):
+        if flattery.made_from_fit(fit, study, labels, pair):
             call = "ate(held_out, by=...)"
             flattery.require_held_out(fit, study, "These subgroups are made", call)
 
@@ -180,7 +180,7 @@ class Question:
             share = shares(rows.population.double().numpy(), groups)
             value, influence, deviations = mean_outcomes(self.fit, rows.x, self.pair, share, groups)
             return Means(value, influence, deviations, np.zeros_like(influence))
-        population = scores.population(target, *arms, groups)
+        population = scores.population(target, arms[0], arms[1], groups)
         share, member, ratio = population.share, population.member, population.ratio[arms]
 
         def totals(values: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from itertools import combinations
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from tedvae.data.cells import DataError
 from tedvae.data.identity import fingerprints
@@ -54,7 +55,7 @@ def require_held_out(fit: Fit, study: Study, choice: str, call: str) -> None:
         )
 
 
-def made_from_fit(fit: Fit, study: Study, labels: np.ndarray) -> bool:
+def made_from_fit(fit: Fit, study: Study, labels: np.ndarray, pair: Tensor | None = None) -> bool:
     """Whether `labels`, one code per row, cut up the fit's predictions for its training rows.
 
     If so, sorting by the posterior mean leaves them in a few runs, however they were binned. Labels
@@ -67,10 +68,8 @@ def made_from_fit(fit: Fit, study: Study, labels: np.ndarray) -> bool:
     some = np.random.default_rng(0).permutation(some)[:MOST_ROWS]
     some = some[np.unique(fingerprints(study.rows.x[some]), return_index=True)[1]]  # no ties
     x, labels = study.rows.x[some], labels[some]
-    if fit.schema.has_arms:
-        t = torch.arange(len(fit.schema.arms)).float()
-    else:
-        t = fit.study.rows.t[: 2**24].nanquantile(torch.tensor([0.25, 0.5, 0.75]))
+    # Of doses, only the `pair` that is being compared is looked at.
+    t = torch.arange(len(fit.schema.arms)).float() if pair is None or fit.schema.has_arms else pair
     draws = torch.cat(list(fit.posterior.outcomes(x, t[:, None])), -1)
     for values in (*(b - a for a, b in combinations(draws, 2)), *draws):
         sd = variance_over_draws(fit, values).sqrt().numpy()

@@ -49,9 +49,10 @@ def default_pairs(fit: Fit, treated: Any = None, control: Any = None) -> list[tu
 
 def default_doses(fit: Fit) -> np.ndarray:
     """Even steps over all but the most extreme doses."""
-    ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99], method="nearest")
-    fit.schema.doses([])  # refuses arms
-    return np.linspace(*fit.schema.treatment.decode(ends, observed=True), 25) + 0.0  # never -0.0
+    ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99])
+    dose = fit.schema.treatment
+    doses = dose.to_user(np.linspace(float(ends[0]), float(ends[1]), 25))
+    return np.where(np.abs(doses) < 1e-6 * dose.scale, 0.0, doses)  # zero survives standardising
 
 
 def answer(fit: Fit, level: float) -> list[Answer]:

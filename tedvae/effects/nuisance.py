@@ -30,8 +30,8 @@ def chance(
 ) -> np.ndarray:
     """Each row's chance of `event`, given the covariates apart from those named in `without`.
 
-    A row of zero weight is only predicted. `clusters`, coded from 0, share their event: each then
-    counts once, by the means of its covariates, and is left out whole.
+    A row of zero weight is only predicted. With `clusters`, coded from 0, each counts
+    once, by the means of its covariates and events, and is left out whole.
     """
     units = np.arange(len(x)) if clusters is None else clusters
     weight = weight / np.bincount(units)[units]
@@ -42,7 +42,9 @@ def chance(
             np.bincount(units)
         )
     total = np.bincount(units, weight)
-    return logistic(design, np.bincount(units, weight * event) > 0, total, groups)[units]
+    return logistic(design, np.bincount(units, weight * event) / total.clip(1e-100), total, groups)[
+        units
+    ]
 
 
 def _design(

@@ -56,7 +56,7 @@ def outcomes(fit: Fit, study: Study) -> Outcomes:
     mean, deviations = np.empty((arms, len(source))), torch.empty(arms, draws, len(source))
     if trained:
         mean[:, seen] = trained.mean[:, source[seen]]
-        deviations[..., seen] = trained.deviations[:, :draws, source[seen]]
+        deviations[..., torch.from_numpy(seen)] = trained.deviations[:, :draws, source[seen]]
     new = np.flatnonzero(~seen)
     for chunk in _outcome_draws(fit, study.rows.x[new]) if len(new) else ():
         rows, new = np.split(new, [chunk.shape[-1]])
@@ -114,7 +114,8 @@ def propensities(fit: Fit, study: Study, without: Collection[Any] = ()) -> Chanc
 
 def _chances(fit: Fit, study: Study, without: Collection[Any]) -> Chances:
     assigned, clusters = assignment(fit, study), assigned_whole(study)
-    if not without and clusters is None:
+    # Where most clusters are single rows, as with a few repeats, the model reads them better.
+    if not without and (clusters is None or np.median(np.bincount(clusters)[clusters]) == 1):
         return _model_chances(fit, study, assigned)
     weight = study.rows.population.double().numpy()
     chances = np.stack(

@@ -1,20 +1,23 @@
 """What counts as one independent unit, and the variance that comes from sampling units."""
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
+from tedvae.data.arms import MOST_ARMS
+from tedvae.data.covariates import LEAST_MIXED
 from tedvae.data.study import Study
 
 
 def assigned_whole(study: Study) -> np.ndarray | None:
-    """Each row's cluster, coded from 0, if no cluster holds two treatments. Otherwise None."""
+    """Each row's cluster, coded from 0, if hardly any holds two treatments. Otherwise None."""
     if study.clusters is None:
         return None
-    codes = np.unique(study.clusters.numpy(), return_inverse=True)[1]
-    low, high = np.full((2, codes.max() + 1), np.nan)
-    np.fmin.at(low, codes, study.rows.t.numpy())
-    np.fmax.at(high, codes, study.rows.t.numpy())
-    return None if (low < high).any() else codes
+    codes, t = np.unique(study.clusters.numpy(), return_inverse=True)[1], study.rows.t.numpy()
+    mixed = pd.Series(t).groupby(codes).transform("nunique") > 1
+    by_arm = mixed.groupby(t).mean()  # or a rare arm would pass for one that whole clusters get
+    share = by_arm.max() if len(by_arm) <= MOST_ARMS else mixed.mean()
+    return codes if share < LEAST_MIXED else None
 
 
 def unit_sums(influence: np.ndarray, clusters: Tensor | None) -> np.ndarray:

@@ -102,7 +102,8 @@ def test_plots_draw_on_axes(fit, table):
         *(plot(fit) for plot in (plots.roles, plots.factors, plots.predictive)),
         *(plots.effect_against(fit, name) for name in ("score", "region")),
         plots.factors(fit, colour="treatment"),
-        plots.qini(fit.qini(table)),
+        plots.qini(fit.qini(study(500, seed=1))),
+        plots.prior_sensitivity(fit),
         plots.dose_response(quick().fit(data.x, data.y, data.t)),
     ]
     assert all(isinstance(ax, Axes) and ax.has_data() for ax in drawn)
@@ -110,3 +111,17 @@ def test_plots_draw_on_axes(fit, table):
     assert plots.sorted_effects(fit, table, ax=own) is own
     np.testing.assert_allclose(own.lines[0].get_ydata(), np.sort(fit.cate(table)["mean"]))
     plt.close("all")
+
+
+def test_several_arms_get_one_warning_of_confounding_that_names_them():
+    table = study(600, effect=0).assign(t=np.array(["none", "a", "b", "c"])[np.arange(600) % 4])
+    table["y"] += 3 * (table.t == "c")
+    lines = fit_study(quick(), table, control="none").diagnose()
+    lines = lines.xs("unmeasured confounding", level="check")
+    (warning,) = lines["detail"][lines["verdict"] == "warning"]
+    assert "'a'" in warning and "'b'" in warning and lines.loc["c", "verdict"] == "ok"
+
+
+def test_the_summary_says_how_columns_were_read(fit):
+    assert "category: 'region' (3 levels)" in fit.summary()["Covariates"]
+    assert "Design" not in fit.summary()

@@ -91,3 +91,45 @@ def test_arviz_gets_named_groups_that_it_can_plot(fit, table):
     plot(data, var_names=["y"])
     assert sum(len(ax.lines) + len(ax.collections) for ax in plt.gcf().axes) > 5
     plt.close("all")
+
+
+def test_a_replicated_table_is_one_joint_draw(fit, table):
+    replicates = fit.posterior_predictive(draws=8)
+
+    def effect(rows):
+        design = np.column_stack([rows.t, rows.age, rows.region == "west", np.ones(len(rows))])
+        return np.linalg.lstsq(design.astype(float), rows.y, rcond=None)[0][0]
+
+    joint = [effect(replicates.table(draw)) for draw in range(8)]
+    under_observed = [effect(table.assign(y=replicates.y.iloc[draw])) for draw in range(8)]
+    assert [np.mean(joint), np.mean(under_observed)] == pytest.approx([2, 2], abs=0.25)
+
+
+def test_replicated_covariates_keep_their_support():
+    rng = np.random.default_rng(0)
+    table = study(300).assign(visits=rng.poisson(1, 300), cost=rng.exponential(size=300))
+    drawn = fit_study(quick(), table).posterior_predictive(draws=10)
+    visits, cost, score = (drawn[name].to_numpy() for name in ("visits", "cost", "score"))
+    assert not (visits % 1).any() and visits.min() == 0 and not np.signbit(visits).any()
+    assert (cost % 1).any() and cost.min() >= 0 > score.min()
+    assert visits.mean() == pytest.approx(1, abs=0.3)
+
+
+def test_checks_cover_the_treatment_the_covariates_and_the_table(fit, table):
+    result = fit.check(of=["t", "x"], draws=40)
+    assert result.table.index.unique("column").tolist() == ["t", "age", "score", "region", "sex"]
+    for line, value in {
+        ("t", "share of 1"): table.t.mean(),
+        ("age", "sd"): table.age.std(ddof=0),
+        ("region", "share of west"): (table.region == "west").mean(),
+    }.items():
+        assert result.table.loc[line, "observed"] == pytest.approx(value)
+        assert result.table.loc[line, "replicated"] == pytest.approx(value, rel=0.05)
+    assert result.plot().shape == (5, 7)
+    plt.close("all")
+
+    link = fit.check({"link": lambda rows: rows.age.corr(rows.y)}, of="table", draws=40).table
+    assert link["observed"].item() == pytest.approx(table.age.corr(table.y), abs=1e-5)
+    assert link["replicated"].item() == pytest.approx(link["observed"].item(), abs=0.08)
+    with pytest.raises(ValueError, match="Did you mean 'region'"):
+        fit.check(of="regoin")
