@@ -22,6 +22,7 @@ MOST_ROWS = 4000
 BOUNDS = (0.0, -1.96, 1.96, -1.645, 1.645, -1.0, 1.0)  # standard deviations above the mean
 SHARPER = 8  # how many times fewer runs than a posterior draw, to count as made from the mean
 PLAIN_COVARIATES = 3
+MOST_LABELS = 8
 
 
 def trained_rows(fit: Fit, study: Study) -> int:
@@ -79,8 +80,23 @@ def made_from_fit(fit: Fit, study: Study, labels: np.ndarray, pair: Tensor | Non
 
 
 def tracks_noise(labels: np.ndarray, draws: np.ndarray, sd: np.ndarray, x: np.ndarray) -> bool:
-    """`draws` is (draws, rows) of one prediction, and `x` is (rows, covariates)."""
+    """`draws` is (draws, rows) of one prediction, and `x` is (rows, covariates).
 
+    A label may be a condition on the prediction and on covariates at once. So each is also tried
+    alone, among the rows that its covariates do not rule out.
+    """
+    kinds, sizes = np.unique(labels, return_counts=True)
+    members = [labels == kind for kind in kinds[np.argsort(-sizes)[:MOST_LABELS]]]
+    trials = [(labels, np.ones(len(x), bool)), *((m, _within_reach(x, m)) for m in members)]
+    return any(_cut_from(cut[rows], draws[:, rows], sd[rows], x[rows]) for cut, rows in trials)
+
+
+def _within_reach(x: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """The rows whose every covariate lies in the range that it has among `members`."""
+    return ((x >= x[members].min(0)) & (x <= x[members].max(0))).all(1)
+
+
+def _cut_from(labels: np.ndarray, draws: np.ndarray, sd: np.ndarray, x: np.ndarray) -> bool:
     def rankings(values: np.ndarray) -> list[np.ndarray]:
         return [*(values + bound * sd for bound in BOUNDS), values / (sd + 1e-30)]
 

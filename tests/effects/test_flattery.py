@@ -25,6 +25,7 @@ def test_own_subgroups_are_told_from_plain_ones(slope):
         mean = draws.mean(0)
         own = [pd.qcut(np.exp(mean), 4).codes, mean > 0, np.abs(mean) > mean.std()]
         own.append(mean > 1.96 * sd if slope else mean > sd / 2)
+        own += [(mean > 0) & (x[:, 5] > 0), 2 * pd.qcut(mean, 2).codes + (x[:, 4] > 0)]
         own = [np.asarray(labels, int) for labels in own if np.std(labels) > 0.2]
         assert all(flattery.tracks_noise(labels, draws, sd, x) for labels in own)
         plain = [x[:, 0] > 0, pd.qcut(x[:, 1], 5).codes, x[:, 0] + x[:, 1] > 0, x.sum(1) > 0]
