@@ -1,17 +1,24 @@
 """Kinds of treatment: how t is distributed, and how it enters the outcome head.
 
-The head gives one output per basis function of t, and `basis` mixes them. `contrasts` are the
-patterns across basis functions in which a covariate may move the outcome; the first is "the same
-whatever the treatment".
+`basis` spreads a treatment over some functions that add up to one. `coding` turns those into what
+the outcome's scores multiply: 1 for the prognosis, then a centred term for each effect.
+`contrasts` are the patterns across the basis in which a covariate may move the outcome; the first
+is "the same whatever the treatment".
 """
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tedvae import likelihoods
 from tedvae.likelihoods import Likelihood
+
+KNOT_QUANTILES = (0, 0.12, 0.38, 0.62, 0.88, 1)
+MASS = 0.05  # the share of rows at the lowest dose that gives it a function of its own
 
 
 @dataclass(frozen=True)
@@ -24,9 +31,19 @@ class Arms:
     def likelihood(self) -> Likelihood:
         return likelihoods.Bernoulli() if self.size == 2 else likelihoods.Categorical(self.size)
 
+    @property
+    def effects(self) -> int:
+        """How many numbers the site "average_effect" holds."""
+        return self.size - 1
+
     def basis(self, t: Tensor) -> Tensor:
         """One indicator per arm, along a new last axis."""
         return (t[..., None] == torch.arange(self.size, device=t.device)).float()
+
+    def coding(self, t: Tensor, share: Tensor) -> Tensor:
+        """(scores, basis). Each effect is that of one arm against the control."""
+        centred = torch.eye(self.size) - (share @ self.basis(t))[:, None]
+        return torch.cat([torch.ones(1, self.size), centred[1:]])
 
     def contrasts(self) -> tuple[Tensor, Tensor]:
         """All arms, each arm alone, and all but the control; and the prior scale of each."""
@@ -44,28 +61,82 @@ class Arms:
 
 @dataclass(frozen=True)
 class Dose:
-    """A standardised dose between `low` and `high`. The outcome is a cubic spline in it."""
+    """A standardised dose between `low` and `high`. The outcome is a cubic spline in it.
+
+    Beyond `reach` from `centre` the spline reads the dose on a log scale, so that a long tail or
+    a stray value does not take its flexibility. With `mass`, the outcome may jump at `low`.
+    """
 
     low: float
     high: float
-    size: int = 8
+    knots: tuple[float, ...]
+    centre: float = 0.0
+    reach: float = 1e6
+    mass: bool = False
+
+    effects = 1
+
+    @classmethod
+    def learn(cls, t: np.ndarray) -> Dose:
+        low, high = float(t.min()), float(t.max())
+        mass = bool((t == low).mean() > MASS and len(np.unique(t)) > len(KNOT_QUANTILES))
+        rest = t[t > low] if mass else t
+        # Half of the weight is on the distinct doses, so that ties do not pile up the knots.
+        distinct = np.unique(rest)
+        places = (np.quantile(rest, KNOT_QUANTILES) + np.quantile(distinct, KNOT_QUANTILES)) / 2
+        plain = cls(low, high, (), float(np.median(places)), float(places[-2] - places[1]), mass)
+        inner = plain.position(torch.tensor(places)).numpy()
+        steps = np.arange(1, 4) * np.median(np.diff(inner))
+        knots = np.concatenate([inner[0] - steps[::-1], inner, inner[-1] + steps])
+        return cls(low, high, tuple(knots.tolist()), plain.centre, plain.reach, mass)
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) - 4 + self.mass
 
     @property
     def likelihood(self) -> Likelihood:
         return likelihoods.Normal()
 
+    def position(self, t: Tensor) -> Tensor:
+        inner = t.clamp(self.centre - self.reach, self.centre + self.reach)
+        return inner + (self.reach / 2 * (2 * (t - inner) / self.reach).asinh())
+
     def basis(self, t: Tensor) -> Tensor:
-        """Evenly spaced cubic B-splines, along a new last axis."""
-        position = ((t - self.low) / (self.high - self.low)).clamp(0, 1) * (self.size - 3)
-        distance = (position[..., None] + 1 - torch.arange(self.size, device=t.device)).abs()
-        return ((2 - distance).relu() ** 3 - 4 * (1 - distance).relu() ** 3) / 6
+        """Cubic B-splines (de Boor's recursion), along a new last axis."""
+        knots = t.new_tensor(self.knots)
+        at = self.position(t).clamp(knots[3], knots[-4])[..., None]
+        splines = ((knots[:-1] <= at) & (at < knots[1:])).float()
+        for degree in (1, 2, 3):
+            rise = (at - knots[:-degree]) / (knots[degree:] - knots[:-degree])
+            splines = rise[..., :-1] * splines[..., :-1] + (1 - rise[..., 1:]) * splines[..., 1:]
+        if not self.mass:
+            return splines
+        lowest = (t <= t.new_tensor(self.low) + 1e-6)[..., None].float()
+        return torch.cat([lowest, splines * (1 - lowest)], -1)
+
+    def coding(self, t: Tensor, share: Tensor) -> Tensor:
+        """(scores, basis). The first effect is the slope per unit of dose; the others are curves
+        of unit variance that do not correlate with it."""
+        basis, rows = self.basis(t).double(), self.contrasts()[0].double()
+        gram = (basis.T * share) @ basis + 1e-6 * torch.eye(self.size)
+        rows[1] = torch.linalg.solve(gram, basis.T @ (share * t).double())
+        root = torch.linalg.cholesky(rows @ gram @ rows.T)
+        coding = torch.linalg.solve_triangular(root, rows, upper=False)
+        coding[0], coding[1] = 1, coding[1] * root[1, 1]
+        return coding.float()
 
     def contrasts(self) -> tuple[Tensor, Tensor]:
-        """A constant, a line, then ever wavier curves, which are ever less expected."""
-        grid = torch.linspace(-1, 1, self.size, dtype=torch.float64)
+        """A constant, a line, then ever wavier curves, which are ever less expected; any jump."""
+        count = self.size - self.mass
+        grid = torch.linspace(-1, 1, count, dtype=torch.float64)
         orthogonal, triangle = torch.linalg.qr(torch.linalg.vander(grid))
-        rows = (orthogonal * triangle.diagonal().sign()).T.float() * self.size**0.5
-        return rows, 1 / torch.arange(self.size).clamp_min(1)
+        rows = (orthogonal * triangle.diagonal().sign()).T.float() * count**0.5
+        scale = 1 / torch.arange(count).clamp_min(1)
+        if not self.mass:
+            return rows, scale
+        rows = torch.cat([torch.cat([rows[:, :1], rows], 1), torch.eye(1, self.size)])
+        return rows, torch.cat([scale, torch.ones(1)])
 
     def comparisons(self, t: Tensor) -> list[tuple[Likelihood, Tensor]]:
         return [(self.likelihood, t)]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-LINEAR_RANGE = 4.0  # standard deviations; beyond it an input grows logarithmically
+MOST_INDICATORS = 100  # of one column; the model gives all levels of a wider one intercepts
 VALUE, MISSING = -1, -2
 
 
@@ -19,28 +19,33 @@ class Inputs(NamedTuple):
     code: Tensor  # the category that it indicates, or VALUE or MISSING
     centre: Tensor
     spread: Tensor
+    reach: Tensor  # standard deviations; beyond it an input grows logarithmically
 
     @classmethod
     def learn(cls, x: Tensor, levels: Sequence[int], gaps: Sequence[bool]) -> Inputs:
         """`levels` counts each column's categories, 0 for a quantity. `gaps`: it has NaNs."""
         pairs: list[tuple[int, int]] = []
         for column, count in enumerate(levels):
-            codes = range(count) if count > 2 else [VALUE]
+            codes = list(range(count)) if count > 2 else [VALUE]
+            if count > MOST_INDICATORS:
+                sizes = x[:, column][x[:, column].isfinite()].long().bincount()
+                common = sizes >= min(len(x) / MOST_INDICATORS, int(sizes.max()))
+                codes = common.nonzero()[:MOST_INDICATORS, 0].tolist()
             pairs += [(column, code) for code in [*codes, *[MISSING] * gaps[column]]]
         covariate, code = torch.tensor(pairs).T
         ones = torch.ones(len(code), 1, dtype=x.dtype)
-        values = cls(covariate, code, ones, ones).read(x)
+        values = cls(covariate, code, ones, ones, ones).read(x)
         centre, spread = values.nanmean(1, keepdim=True).nan_to_num(), ones.clone()
         # Indicators keep their unit step, so a rare category is not expected to matter more.
         for index in ((code == VALUE) & (torch.tensor(levels)[covariate] == 0)).nonzero()[:, 0]:
             seen = values[index][values[index].isfinite()]
             if len(seen) > 1 and seen.std() > 0:
                 centre[index], spread[index] = robust_moments(seen)
-        return cls(covariate, code, centre, spread)
+        return cls(covariate, code, centre, spread, torch.tensor(4.0))
 
     def categories(self, least: int) -> list[list[int]]:
         """The indicators of each covariate that has at least `least` levels."""
-        columns = self.covariate[self.code == least - 1]
+        columns = (self.covariate[self.code >= 0].bincount() >= least).nonzero()[:, 0]
         return [(self.covariate == column).nonzero()[:, 0].tolist() for column in columns]
 
     def read(self, x: Tensor) -> Tensor:
@@ -51,7 +56,7 @@ class Inputs(NamedTuple):
     def __call__(self, x: Tensor) -> Tensor:
         """(rows, covariates) to (inputs, rows). A missing value reads as its column's centre."""
         values = ((self.read(x) - self.centre) / self.spread).nan_to_num()
-        inner = values.clamp(-LINEAR_RANGE, LINEAR_RANGE)
+        inner = values.clamp(-self.reach, self.reach)
         excess = values - inner
         return inner + excess.sign() * excess.abs().log1p()
 

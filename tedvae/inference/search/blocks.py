@@ -1,29 +1,25 @@
 """Which factors and scores each block holds."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from tedvae.data.rows import Rows
 from tedvae.inference.search import roles
-from tedvae.inference.search.roles import Structure
-from tedvae.model.features import VERSIONS, compress
+from tedvae.inference.search.factors import measurement_errors
+from tedvae.model.features import VERSIONS, Sources, compress
+from tedvae.model.structure import Blocks
 
 
-class Blocks(NamedTuple):
-    """The factors of z_t, z_c and z_y, as linear maps of the versions of the sources."""
+def fill(
+    found: Sources, versions: Tensor, direct: Tensor, link: Tensor, rows: Rows, room: list[int]
+) -> Blocks:
+    """Give each block the sources of its role, the strongest first, as far as its `room` goes.
 
-    loadings: Tensor  # (factors, versions + 1); the last column is the intercept
-    block: Tensor  # 0, 1 or 2 for z_t, z_c or z_y
-    source: Tensor  # the input or common factor that each factor is
-
-
-def fill(structure: Structure, sources: Tensor, rows: Rows, room: list[int]) -> Blocks:
-    """Give each block the sources of its role, the strongest first, as far as its `room` goes."""
-    shared, role = structure.sources.factors, structure.roles
+    `direct` holds each source's own links, and `link` those through a factor too.
+    """
+    sources, shared, role = versions[::VERSIONS], found.factors, roles.assign(link)
     count, linked = shared.shape[1], len(role)
-    wanted = structure.direct.amax(0) > 0.5
+    wanted = direct.amax(0) > 0.5
     wanted[:count] &= ~shared[wanted[count:]].any(0)  # a proxy is held by its factor
     block = torch.tensor([-1, 0, 2, 1])[role].where(wanted, -1)
     # A factor is only as pure as what it reads.
@@ -38,7 +34,7 @@ def fill(structure: Structure, sources: Tensor, rows: Rows, room: list[int]) -> 
     order = strength.argsort(descending=True, stable=True)
     chosen = torch.cat([order[block[order] == side][: room[side]] for side in range(3)])
     values = sources[chosen]
-    standardise = torch.eye(len(chosen)) / (values.square().mean(1) - values.mean(1) ** 2).sqrt()
+    standardise = torch.eye(len(chosen)) / (values.square().mean(1) - values.mean(1) ** 2 + 1e-9).sqrt()
     # The model has z_t independent of z_c, so the instruments give up what they share with it.
     instruments, confounders = block[chosen] == 0, block[chosen] == 1
     if instruments.any() and confounders.any():
@@ -47,13 +43,12 @@ def fill(structure: Structure, sources: Tensor, rows: Rows, room: list[int]) -> 
         overlap = torch.linalg.solve(within, covariance[confounders][:, instruments]).T
         standardise[instruments] -= overlap.where(overlap.abs() > 0.1, 0) @ standardise[confounders]
 
-    reads = torch.zeros(linked, VERSIONS * len(sources))
-    reads[:count, :count] = torch.eye(count)
-    tailed = structure.sources.tailed.T
-    reads[count:, :count] = shared * ~tailed
-    reads[count:, len(sources) : len(sources) + count] = shared * tailed
+    reads = torch.zeros(linked, len(sources), VERSIONS)
+    reads[:count, :count, 0] = torch.eye(count)
+    reads[count:, :count, 0], reads[count:, :count, 1] = shared * ~found.tailed.T, shared * found.tailed.T
     intercept = -standardise @ values.mean(1, keepdim=True)
-    return Blocks(torch.cat([standardise @ reads[chosen], intercept], 1), block[chosen], chosen)
+    loadings = torch.cat([standardise @ reads[chosen].flatten(1), intercept], 1)
+    return Blocks(loadings, block[chosen], chosen, measurement_errors(found, versions)[chosen])
 
 
 def link_strengths(sources: Tensor, rows: Rows) -> Tensor:

@@ -1,33 +1,18 @@
 """Factors that several covariates share, rotated so that each covariate loads on few of them."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from tedvae.model.features import compress
+from tedvae.model.features import VERSIONS, Sources, compress
 
 LEAST_LOADING = 0.35
 LEAST_RELIABILITY = 0.62
-MOST_FACTORS = 40
-
-
-class Sources(NamedTuple):
-    """What terms read: the inputs, their common factors, and a linear summary of who is treated."""
-
-    tailed: Tensor  # (inputs, 1): factors read these inputs compressed
-    factors: Tensor  # (factors, inputs)
-    assignment: Tensor  # (1 or 0, inputs)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        tamed = compress(inputs).where(self.tailed, inputs)
-        return torch.cat([inputs, self.factors @ tamed, self.assignment @ inputs])
 
 
 def find_sources(inputs: Tensor, covariate: Tensor) -> Sources:
     tailed = inputs.pow(4).mean(1, True) > 4.5 * inputs.square().mean(1, True).square()
     factors = common_factors(compress(inputs).where(tailed, inputs), covariate)
-    return Sources(tailed, factors, factors[:0])
+    return Sources(tailed, factors, factors[:0], [])
 
 
 def common_factors(values: Tensor, covariate: Tensor) -> Tensor:
@@ -43,7 +28,7 @@ def common_factors(values: Tensor, covariate: Tensor) -> Tensor:
 
     variances, directions = torch.linalg.eigh(correlation)
     noise_edge = (1 + (len(values) / values.shape[1]) ** 0.5) ** 2  # Marchenko-Pastur
-    count = min(int((variances > max(noise_edge, 1.2)).sum()), MOST_FACTORS)
+    count = min(int((variances > max(noise_edge, 1.2)).sum()), 40)
     if count == 0:
         return values.new_zeros(0, len(values))
     loadings = varimax(directions[:, -count:] * variances[-count:].sqrt())
@@ -72,3 +57,23 @@ def varimax(loadings: Tensor) -> Tensor:
             break
         previous = float(singular.sum())
     return rotated
+
+
+def measurement_errors(sources: Sources, versions: Tensor) -> Tensor:
+    """Per input, zero; per common factor, its standard deviation given its proxies.
+
+    Each factor's proxies get a one-factor model of their own, by principal axes.
+    """
+    count = sources.factors.shape[1]
+    plain, compressed = (versions[version::VERSIONS][:count] for version in (0, 1))
+    tamed, errors = compressed.where(sources.tailed, plain), []
+    for weights in sources.factors:
+        own = tamed[weights != 0]
+        reduced, mix = torch.corrcoef(own), weights[weights != 0] * own.std(1)
+        for _ in range(10):
+            variances, directions = torch.linalg.eigh(reduced)
+            loadings = directions[:, -1] * variances[-1].sqrt()
+            reduced.diagonal().copy_(loadings.square().clamp_max(1))
+        reliability = (mix @ loadings).square() / (weights @ tamed).var()
+        errors.append(float((1 - reliability).clamp_min(0).sqrt()))
+    return torch.cat([torch.zeros(count), torch.tensor(errors)])

@@ -1,112 +1,126 @@
-"""Families of many small terms that are always in a regression, and share a learned variance."""
+"""Families of many small features that are always in a regression, and share a learned scale."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
+from itertools import combinations
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
+from tedvae.model.features import Index, Smooth, Terms
+from tedvae.tune import K
 
-MOST_SLOPES = 1200  # weights, over all basis functions of the treatment
-MOST_RAMPS = 240
-MOST_PAIRS = 940
-FIRST_VARIANCE = 0.02  # that a family explains at first, of a standardised response
-SCEPTICISM = (0.5, 0.5)  # standard errors of evidence discounted: shared terms, and effects
-MISSED = 0.8  # effective parameters that each family keeps, per chosen term
-LEAST_FREEDOM = (0.5, 2.2)  # effective parameters that a lasting family keeps: likewise
+# The hyperprior: the standard deviation that a family adds under one contrast is
+# Gamma(SHAPE, rate 1 / unit). Its logarithm is set to its posterior mode.
+SHAPE = K("shape", 0.5)
+BUDGET = 1200  # the most weights of one family
 
 
-@dataclass
+@dataclass(frozen=True)
 class Family:
-    """`variance` holds one prior variance per contrast of the treatment."""
+    """Each feature has a weight per output, whose covariance is a sum over `contrasts`."""
 
-    products: list[tuple[int, ...]]
-    variance: Tensor
-    lasting: float = 0.05  # its share of LEAST_FREEDOM, so that intervals allow for what it may do
-    missed: float = 1.0  # its share of MISSED
-    scepticism: float = 1.0  # its multiple of SCEPTICISM
-    exclusive: bool = False  # each row has just one of the products
-    stretch: Tensor = field(default_factory=lambda: torch.ones(1).double())  # per product
+    part: Terms | Smooth | Index
+    values: Tensor  # (features, rows), less `centre`
+    centre: Tensor
+    outputs: list[int]
+    contrasts: Tensor  # (contrasts, len(outputs))
+    variance: Tensor  # per contrast
+    expected: Tensor | None  # the hyperprior's scale for the root of each; None if they are fixed
+    first: int = 0  # the position of its first feature among those of `part`
 
-    def root(self, contrasts: Tensor) -> Tensor:
-        """(products, basis, basis): turns standard normal weights into weights of this family."""
-        covariance = (contrasts.T * self.variance) @ contrasts
-        root = torch.linalg.cholesky(covariance) * self.stretch.sqrt()[:, None, None]
-        return root.expand(len(self.products), -1, -1)
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        part: Terms | Smooth | Index,
+        share: float = 0.02,
+        outputs: list[int] | None = None,
+        features: slice = slice(0, None),
+    ) -> Family:
+        """At first it explains `share` of the response's variance under each contrast."""
+        values = part(problem.versions)[features]
+        centre = problem.mean(values)
+        values = values - centre[:, None]
+        outputs = outputs or list(range(len(problem.coding)))
+        contrasts, scale = problem.contrasts[:, outputs].double(), problem.contrast_scale.double()
+        live = contrasts.abs().amax(1) > 1e-4
+        contrasts, scale = contrasts[live], scale[live]
+        if len(outputs) == 1:
+            contrasts, scale = contrasts[:1] ** 0, scale[:1]
+        expected = scale * problem.unit / (float(problem.mean(values.square().sum(0))) + 1e-9) ** 0.5
+        variance = share * expected.square()
+        return cls(part, values, centre, outputs, contrasts, variance, expected, features.start)
 
-    def learn(
-        self, contrasts: Tensor, mean: Tensor, covariance: Tensor, found: Tensor, caution: float
-    ) -> None:
-        """One fixed-point step towards the variances of highest evidence (MacKay 1992).
+    @property
+    def size(self) -> int:
+        return len(self.outputs) * len(self.values)
 
-        `mean` (members, basis, products) and `covariance` (products, basis, basis) are the
-        posterior of the standardised weights. `found` counts the chosen terms of each contrast:
-        where the search found many, it will have missed some. `caution` scales LEAST_FREEDOM.
+    @property
+    def covariance(self) -> Tensor:
+        """Of one feature's weights, (outputs, outputs)."""
+        return (self.contrasts.T * self.variance) @ self.contrasts
+
+    def learn(self, mean: Tensor, covariance: Tensor) -> Family:
+        """One fixed-point step towards the variances' posterior mode (MacKay 1992).
+
+        `mean` (outputs, features) is the weights' posterior mean, and `covariance` their posterior
+        covariance between outputs, summed over the features.
         """
-        count = len(self.products)
-        directions = torch.linalg.solve(self.root(contrasts)[0], contrasts.T)
-        seen = (directions.T @ mean).square().mean(0).sum(1)
-        learned = (torch.eye(len(directions)) - covariance).sum(0)
-        expected = (directions * (learned @ directions)).sum(0).clamp_min(1e-12)
-        is_effect = (torch.arange(len(contrasts)) > 0).long()
-        doubt = 1 + self.scepticism * torch.tensor(SCEPTICISM)[is_effect] * (2 / count) ** 0.5
-        least = torch.tensor(LEAST_FREEDOM)[is_effect] * self.lasting * caution
-        least = least + MISSED * found * self.missed
-        variance = torch.maximum(self.variance * seen / doubt, least) / expected
-        variance = variance.clamp(self.variance / 30, self.variance * 10)
-        self.variance = variance.clamp(1e-10, 2 if self.exclusive else 2 / count)
+        if self.expected is None:
+            return self
+        directions = torch.linalg.solve(self.covariance, self.contrasts.T) * self.variance.sqrt()
+        seen = (directions.T @ mean).square().sum(1)
+        learned = len(self.values) * self.covariance - covariance
+        freedom = (directions * (learned @ directions)).sum(0).clamp_min(0)
+        shape = SHAPE * torch.where(self.contrasts[:, [o > 0 for o in self.outputs]].any(1), K("eshape", 1.0), 1.0)
+        ratio = (seen + shape) / (freedom + self.variance.sqrt() / self.expected)
+        return replace(self, variance=self.variance * ratio.pow(K("over", 1.0)).clamp(1 / 30, 10))
 
 
-def intercepts(problem: Problem) -> dict[str, Family]:
-    return {"intercept": Family([()], 10 * problem.contrast_scale.double().square())}
+def intercepts(problem: Problem, dictionary: Dictionary) -> Family:
+    """The level and the average effects, with broad priors."""
+    family = Family.of(problem, dictionary.terms([()]))
+    variance = 10 * (problem.unit * problem.contrast_scale.double()).square()
+    ones, zero = torch.ones_like(family.values), torch.zeros(1)
+    return replace(family, values=ones, centre=zero, variance=variance, expected=None)
 
 
-def wide_families(problem: Problem, dictionary: Dictionary) -> dict[str, Family]:
-    """Slopes, ramps and pairwise products of as many inputs as fit, the most relevant first."""
-    if not dictionary.allowed:
-        return {}
-    values = problem.inputs[dictionary.allowed]
-    values = values / values.std(1, keepdim=True).add(1e-6)
-    gram = values @ values.T + 0.3 * values.shape[1] * torch.eye(len(values))
-    relevance = torch.linalg.solve(gram, values @ (problem.response - problem.response.mean()))
-    ranked = [dictionary.allowed[i] for i in relevance.abs().argsort(descending=True, stable=True)]
+def guards(problem: Problem, dictionary: Dictionary, sources: list[int]) -> Family:
+    """Slopes of the prognosis that are not shrunk, because shrinking them would leave a bias."""
+    family = Family.of(problem, dictionary.slopes(sources), outputs=[0])
+    return replace(family, variance=torch.tensor([problem.unit**2 / 4]).double(), expected=None)
 
-    arms = max(len(problem.basis), 2)
-    slope = dict(zip(dictionary.allowed, dictionary.find("slope", ranked), strict=True))
-    ramps = {index: dictionary.find("ramp", [index]) for index in ranked}
-    paired = ranked[: int((2 * MOST_PAIRS / arms) ** 0.5)]
-    sloped = ranked[: MOST_SLOPES // arms]
-    categories = [[index for index in levels if index in sloped] for levels in problem.categories]
-    in_category = {index for levels in categories for index in levels}
-    products: dict[str, list] = {
-        "slopes": [(slope[index],) for index in sloped if index not in in_category],
-        "ramps": [(unit,) for index in ranked for unit in ramps[index]][: MOST_RAMPS // arms],
-        "pairs": [
-            (slope[a], slope[b]) for a in paired for b in paired if a < b or (a == b and ramps[a])
-        ],
+
+def additive(
+    problem: Problem, dictionary: Dictionary, categories: list[list[int]]
+) -> dict[str, Family]:
+    """Slopes and ramps of as many sources as fit, the most relevant first.
+
+    Each of `categories`, the indicators of one covariate, learns how much its own levels differ.
+    """
+    most = BUDGET // max(len(problem.coding), 2)
+    ranked, grouped = dictionary.ranked[:most], {index for levels in categories for index in levels}
+    units = {
+        "slopes": dictionary.find("slope", [index for index in ranked if index not in grouped]),
+        "ramps": [unit for index in ranked for unit in dictionary.find("ramp", [index])][: int(most // 5 * K("ramps", 1))],
     }
-    variance = FIRST_VARIANCE * problem.contrast_scale.double().square()
-    found = {
-        name: Family(members, variance / len(members), 0.05 if name == "pairs" else 1.0)
-        for name, members in products.items()
+    for number, levels in enumerate(categories):
+        units[f"category {number}"] = dictionary.find("slope", np.intersect1d(levels, ranked))
+    return {
+        name: Family.of(problem, dictionary.terms((unit,) for unit in members))
+        for name, members in units.items()
         if members
     }
-    for number, levels in enumerate(filter(None, categories)):
-        share = len(levels) / len(sloped) / 2
-        found[f"category {number}"] = Family(
-            [(slope[index],) for index in levels], variance, share, share, exclusive=True
-        )
-    return found
 
 
-def index_families(problem: Problem, slopes: list[int]) -> dict[str, Family]:
-    """The direction of an index, which all arms share, and the line and bends of its curves."""
-    scale = problem.contrast_scale.double().square()
-    shared = torch.full_like(scale, 1e-9).index_fill(0, torch.tensor(0), 1) / len(slopes)
-    stretch = torch.ones(len(slopes)).double()
-    return {
-        "direction": Family([(unit,) for unit in slopes], shared, stretch=stretch),
-        "line": Family([()], 0.3 * scale, missed=0, scepticism=0),
-        "bends": Family([()] * 3, 0.1 * scale, missed=0, scepticism=0),
-    }
+def pairs(problem: Problem, dictionary: Dictionary) -> dict[str, Family]:
+    """Products of two of the most relevant sources."""
+    most = int((1.6 * BUDGET / max(len(problem.coding), 2)) ** 0.5)
+    products = list(combinations(dictionary.find("slope", dictionary.ranked[:most]), 2))
+    return {"pairs": Family.of(problem, dictionary.terms(products))} if products else {}

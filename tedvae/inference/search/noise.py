@@ -1,54 +1,56 @@
 """How the outcome's noise differs between rows, so that noisy rows count for less."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from tedvae.inference.search.regression import Regression, Search, regress
-from tedvae.model.features import compress
+from tedvae.inference.search.problem import Problem
+from tedvae.inference.search.regression import Solution, regress
+from tedvae.inference.search.summaries import derive
+from tedvae.model.features import EXPONENTIAL, IDENTITY, SQUARED_EXPONENTIAL, Derived, compress
+from tedvae.tune import K
 
 CLEAR = 4.5  # standard errors of a correlation with the residuals' size
-LEAST_SPREAD = 0.2  # standard deviation of the log noise, below which weighting gains nothing
-FLOOR = 0.1  # of the mean residual; without it, rows that never vary would decide everything
 
 
-def reweight(search: Search, always: bool) -> Regression | None:
-    """Regress the log size of the residuals, and make that the noise of the search's problem.
+def by_treatment(problem: Problem, residual: Tensor) -> Tensor:
+    """Each row's standard deviation of residuals under its treatment, against the overall one."""
+    square, log = residual.square() / problem.mean(residual.square()), torch.zeros_like(residual)
+    design = problem.coding * problem.weight.sqrt()
+    gram = design @ design.T + 2 * torch.eye(len(design))  # the model's prior on the log ratios
+    for _ in range(8):
+        surprise = problem.weight.sqrt() * (square * (-log).exp() - 1)
+        log = log + (torch.linalg.solve(gram, design @ surprise) @ problem.coding).clamp(-1, 1)
+    return ((log - problem.mean(log)) / 2).exp()
 
-    Unless `always`, the noise stays constant where the data shows no clear need.
-    """
-    problem, allowed = search.problem, search.dictionary.allowed
-    problem.noise = 1.0
-    location = search.location()
-    residual = problem.response - location
+
+def find_noise(
+    problem: Problem, solution: Solution, allowed: list[int], always: bool, rng: np.random.Generator
+) -> Derived | None:
+    """The logarithm of the noise, the noise and its square, from a regression of the residuals'
+    size. Unless `always`, the noise stays constant where the data shows no clear need."""
+    size = (problem.response - solution.location).abs()
+    size = size / by_treatment(problem, size.sqrt()).square()
+    # Some of the noise is common to all rows, or rows that never vary would decide everything.
     # Where most outcomes are one value, such as zero, discounting loud rows discounts the signal.
     tied = int(problem.response.unique(return_counts=True)[1].max())
-    floor = FLOOR * max(tied / max(len(residual) - tied, 1), 1)
-    size = residual.abs() + floor * residual.abs().mean()
-    if not always and _evidence(size, [problem.inputs[allowed], location[None]], search) < CLEAR:
+    size = size + K("floor", 0.1) * max(tied / max(len(size) - tied, 1), 1) * size.mean()
+    causes = torch.cat([problem.sources[allowed], solution.location[None]])
+    causes = compress(causes - causes.mean(1, keepdim=True))
+    causes = torch.cat([causes, causes.abs()])
+    centred = causes - causes.mean(1, keepdim=True), size.log() - size.log().mean()
+    clearest = torch.cosine_similarity(*centred, 1).abs().max() * problem.weight.sum().sqrt()
+    if clearest < CLEAR and not always:
         return None
-
-    sizes = replace(problem, response=size, moments=lambda log: (log.exp(), (2 * log).exp()))
-    found = regress(sizes, allowed, len(search.chosen), search.rng)
-    if not always and _within_arms(found.score, problem.basis).std() < LEAST_SPREAD:
-        return None
-    noise = found.score.exp()
-    problem.noise = noise * (residual / noise).norm() / residual.norm()  # keeps the dispersion
-    return found.result()
-
-
-def _within_arms(values: Tensor, basis: Tensor) -> Tensor:
-    """Constant noise already differs by treatment, so that part is no reason for more."""
-    return values - torch.linalg.lstsq(basis.T, values[:, None]).solution[:, 0] @ basis
-
-
-def _evidence(size: Tensor, causes: Sequence[Tensor], search: Search) -> float:
-    """The most that any cause, or its distance from its centre, correlates with `size`."""
-    values = torch.cat(list(causes))
-    values = compress(values - values.mean(1, keepdim=True))
-    values = torch.cat([values, values.abs()])
-    left = _within_arms(size.log(), search.problem.basis)
-    correlation = torch.cosine_similarity(values - values.mean(1, keepdim=True), left, 1)
-    return float(correlation.abs().max() * search.problem.weight.sum().sqrt())
+    sizes = replace(
+        problem,
+        response=size,
+        coding=problem.coding[:1],
+        contrasts=torch.ones(1, 1),
+        contrast_scale=torch.ones(1),
+        moments=lambda log: (log.exp(), (2 * log).exp()),
+    )
+    found = regress(sizes, allowed, [], [], 3, rng)
+    return derive(sizes, *found, [IDENTITY, EXPONENTIAL, SQUARED_EXPONENTIAL])

@@ -1,7 +1,8 @@
-"""Which inputs and common factors are linked to the treatment, the outcome, or both.
+"""Which sources are linked to the treatment, the outcome, or both.
 
-Factors and single inputs compete in the same regressions. Proxies are linked through their
-factor, which pools their evidence; a direct cause is linked alone, whatever it correlates with.
+Clear links are found by sparse regressions in which common factors and single inputs compete. So
+proxies are linked through their factor, and a direct cause alone. Every other source may still
+have a faint link, whose probability comes from its correlation with the residuals.
 """
 
 from typing import NamedTuple
@@ -10,80 +11,75 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tedvae.inference.search.factors import Sources
+from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.regression import Search
+from tedvae.inference.search.regression import Solution, improve, term_columns, working
 
 ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
-CHAINS, ROUNDS = 3, 3
-INPUT_ODDS, FACTOR_ODDS = 0.1, 0.5  # against those used to predict, where a false term costs less
-CLEARLY_WEAKER = 0.7  # an instrument's link to the outcome, at most, over that to the treatment
-SHUT_OUT = 0.06  # of the rows
-DOUBT = 0.4  # a second link this probable makes a confounder
+# The prior: a faint link is a normal partial correlation of one of these sizes.
+LINK_SIZES = (0.04, 0.05, 0.06, 0.5)
 
 
-class Structure(NamedTuple):
-    """The links of each input and factor; row 0 is to the treatment and row 1 to the outcome."""
+class Evidence(NamedTuple):
+    """About the links of each source to one response."""
 
-    sources: Sources
-    direct: Tensor  # the probability that a source is linked itself
-    link: Tensor  # ... or through a factor
-    dispersion: float  # the outcome's noise, when only a few terms explain it
-
-    @property
-    def roles(self) -> Tensor:
-        return assign(self.link)
+    clear: Tensor  # the probability of a term in the sparse regression
+    faint: Tensor  # the log Bayes factor for a link beyond those terms
 
 
-class Links(NamedTuple):
-    probability: Tensor  # per source, given the others
-    leftover: Tensor  # the most that each source may still correlate with the residuals
-    dispersion: float
-
-
-def links(problem: Problem, inputs: int, rng: np.random.Generator) -> Links:
+def weigh_links(
+    problem: Problem, inputs: int, clusters: Tensor | None, rng: np.random.Generator
+) -> tuple[Evidence, Solution]:
     """The first `inputs` sources are inputs, and the rest factors."""
-    search = Search(problem, range(len(problem.inputs)), CHAINS, rng)
-    dictionary = search.dictionary
-    dictionary.log_share += np.log(np.where(dictionary.owner < inputs, INPUT_ODDS, FACTOR_ODDS))
-    for _ in range(ROUNDS):
-        search.round()
-    residual, _ = problem.linearise(search.score + search.centre)
-    centred = problem.inputs - problem.inputs.mean(1, keepdim=True)
-    leftover = torch.cosine_similarity(centred, residual, 1).abs() + 2 / problem.weight.sum().sqrt()
-    probability = torch.as_tensor(search.inclusion()).float().clamp(0, 1)
-    return Links(probability, leftover, search.dispersion)
+    dictionary = Dictionary(problem, range(len(problem.sources)))
+    # A false link costs more here than in a prediction, and a factor speaks for several inputs.
+    dictionary.log_share += np.log(np.where(dictionary.owner < inputs, 0.1, 0.5))
+    solution = improve(problem, dictionary, Solution.constant(problem, dictionary, 3), rng, "ttt")
+
+    residual, gain = working(problem, solution)
+    known = torch.cat([problem.coding, term_columns(problem, dictionary, solution.chains[0])])
+    known, values = (known * gain).double(), (problem.sources * gain).double()
+    gram = known @ known.T
+    values = values - torch.linalg.solve(gram + 1e-6 * gram.trace() / len(gram) * torch.eye(len(gram)), known @ values.T).T @ known
+    parts = values * residual
+    spread = parts.square().sum(1)
+    if clusters is not None:
+        sums = parts.new_zeros(len(parts), int(clusters.max()) + 1)
+        spread = sums.index_add_(1, clusters[problem.rows], parts).square().sum(1)
+    whole = (problem.sources * gain).square().sum(1) * residual.square().mean()
+    signal = values.square().sum(1) * residual.square().mean()  # expected of a unit correlation
+    signal = signal * (len(residual) / whole.add(1e-12)).sqrt()
+    ratio = 1 + (torch.tensor(LINK_SIZES)[:, None] * signal).square() / spread.add(1e-12)
+    square = parts.sum(1).square() / spread.add(1e-12)
+    faint = ((square * (1 - 1 / ratio) - ratio.log()) / 2).logsumexp(0) - np.log(len(LINK_SIZES))
+    assert solution.inclusion is not None
+    return Evidence(torch.as_tensor(solution.inclusion).float(), faint.float()), solution
 
 
-def shuts_out_an_arm(sources: Tensor, t: Tensor, arms: int) -> Tensor:
-    """Which sources have a stretch where an arm is absent. What they do to it there is unknown."""
-    found = torch.zeros(len(sources), dtype=torch.bool)
-    for arm in range(arms):
-        own = sources[:, t == arm]
-        beyond = torch.stack([sources < own.amin(1, True), sources > own.amax(1, True)])
-        share = beyond.float().mean(2).amax(0)
-        found |= share > max(SHUT_OUT, 10 / own.shape[1])
-    return found
+def link_probabilities(evidence: list[Evidence], factors: Tensor) -> Tensor:
+    """(2, sources), from the evidence about the treatment and about the outcome.
+
+    Of the sources with a clear link to one, a share has a faint link to the other. That share is
+    Beta(1, 3) beforehand, and learned. For the other sources it is 1 in 50.
+    """
+    clear, faint = (torch.stack(parts) for parts in zip(*evidence, strict=True))
+    speaks = torch.cat([~factors.any(0) | (clear.amax(0)[: factors.shape[1]] > 0.5), factors.any(1)])
+    other = (clear.flip(0) > 0.5) & speaks
+    pool, share = other & (clear < 0.5), torch.full((2, 1), 0.25)
+    for _ in range(20):
+        chance = (share.where(other, 0.02).logit() + faint).sigmoid() * speaks
+        share = ((chance * pool).sum(1, True) + 1) / (pool.sum(1, True) + 4)
+    return clear + (1 - clear) * chance
 
 
 def through_factors(link: Tensor, factors: Tensor) -> Tensor:
-    """Add to each input's link those of the factors that it loads on. Links are (2, sources)."""
+    """Give each input the links of the factors that it loads on. Links are (2, sources)."""
     direct, shared = link.split([factors.shape[1], len(factors)], 1)
-    absent = (1 - direct) * (1 - shared[..., None] * (factors != 0)).prod(1)
-    return torch.cat([1 - absent, shared], 1)
-
-
-def given_other(link: Tensor) -> Tensor:
-    """Raise the odds of a source's second link, which needs no search among all sources.
-
-    A missed link to the outcome biases the effect, so it gets the most benefit of the doubt.
-    """
-    boost = torch.tensor([[1.5], [max(link.shape[1] / 4, 5)]]).where(link.flip(0) > 0.5, 1)
-    return link * boost / (link * boost + 1 - link)
+    routes = torch.cat([direct[:, None], shared[..., None] * (factors != 0)], 1)
+    return torch.cat([routes.amax(1), shared], 1)
 
 
 def assign(link: Tensor) -> Tensor:
     """The role of each source, as a position in ROLES."""
-    to_treatment, to_outcome = (link > 0.5) | ((link.flip(0) > 0.5) & (link > DOUBT))
-    return to_treatment * INSTRUMENT + to_outcome * RISK
+    return (link[0] > 0.5) * INSTRUMENT + (link[1] > 0.5) * RISK

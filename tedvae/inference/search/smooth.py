@@ -1,0 +1,145 @@
+"""Gaussian processes for the prognosis and the effects, with a length scale for each source."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tedvae.inference.search.families import Family
+from tedvae.inference.search.problem import Problem
+from tedvae.model.features import VERSIONS, Smooth, distances, matern, squash
+from tedvae.tune import K
+
+BATCH = K("batch", 500)  # rows in each exact evaluation of the evidence
+POINTS = K("points", 300)  # the most inducing points of the prognosis, for a few thousand rows
+
+
+class Kernels(NamedTuple):
+    """Logarithms. The first of each pair is the prognosis's, and the second the effects'."""
+
+    sharpness: Tensor  # (2, sources, 1): inverse length scales
+    size: Tensor  # (2,): standard deviations, in units
+    slope: Tensor  # (2,): the same, of a linear part
+    noise: Tensor  # multiplies the noise's standard deviation
+    reads: Tensor  # the rows of the versions; not a logarithm
+
+    @classmethod
+    def first(cls, reads: Tensor) -> "Kernels":
+        sharpness = torch.full((2, len(reads), 1), K("sharp", 1.5) / len(reads) ** 0.5).log()
+        sizes = torch.tensor([0.7, 0.3]).log()
+        return cls(sharpness, sizes, sizes - 1, torch.zeros(()), reads)
+
+
+def learn_kernels(
+    problem: Problem,
+    target: Tensor,
+    gain: Tensor,
+    kernels: Kernels,
+    steps: int,
+    rng: np.random.Generator,
+) -> Kernels:
+    """Climb the evidence of random batches. `target` is `gain` times a function, plus unit noise.
+
+    Inverse length scales and sizes have exponential priors, so what is not needed goes to zero.
+    """
+    places, gain = squash(problem.versions[kernels.reads]), gain * problem.unit
+    coding = problem.contrasts[1:] @ problem.coding * problem.contrast_scale[1:, None]
+    coding = coding - problem.mean(coding)[:, None]
+    coding = coding / (2 * problem.mean(coding.square().sum(0)).sqrt())
+    kernels = Kernels(*(part.clone().requires_grad_() for part in kernels[:4]), kernels.reads)
+    optimiser = torch.optim.Adam(kernels[:4], K("gplr", 0.2), betas=(0.8, 0.95), fused=True)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = K("gplr", 0.2) * min(1, 2.5 * (1 - step / steps))
+        rows = torch.as_tensor(rng.choice(len(target), min(BATCH, len(target)), replace=False))
+        slope = _evidence_slope(kernels, places[:, rows], coding[:, rows], target[rows], gain[rows])
+        with torch.enable_grad():
+            penalty = K("pen", 0.45) * kernels.sharpness.exp().sum() + (kernels.sharpness.exp() / K("ls0", 0.1)).log1p().sum((1, 2)) @ torch.tensor([K("lf", 0.), K("lg", 0.)]) + kernels.size.exp() @ torch.tensor([K("fpen", 0.5), K("gpen", 2.0)])
+            optimiser.zero_grad()
+            (penalty * (len(rows) / len(target)) ** K("ppow", 0) - slope).backward()
+        optimiser.step()
+    return Kernels(*(part.detach() for part in kernels))
+
+
+def _evidence_slope(
+    kernels: Kernels, places: Tensor, coding: Tensor, target: Tensor, gain: Tensor
+) -> Tensor:
+    """A cheap function of `kernels` with the gradient of the log evidence.
+
+    Autograd through the kernel matrices themselves took three times as long.
+    """
+    scaled = places * kernels.sharpness.exp()
+    sizes, slopes, noise = ((2 * part).exp() for part in kernels[1:4])
+    masks = [torch.outer(gain, gain), (coding * gain).T @ (coding * gain)]
+    linear = places.T @ places / len(places)
+    covariance, parts = torch.eye(len(target)).mul_(noise), []
+    for own, size, slope, mask in zip(scaled, sizes, slopes, masks, strict=True):
+        distance = distances(own, own)
+        decay = (-distance).exp_()
+        fall = (distance + 1).mul_(decay)  # -6 times the derivative by the squared distance
+        correlation = torch.addcmul(fall, distance.square_(), decay, value=1 / 3)
+        covariance.addcmul_(mask, (linear * slope).add_(correlation, alpha=float(size)).add_(1))
+        parts.append((correlation, fall))
+    covariance.diagonal().mul_(1 + 2e-5)  # keeps it positive definite after rounding
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
+    weights = inverse @ target
+    change = inverse.addr_(weights, weights, beta=-0.5, alpha=0.5)  # by each covariance
+
+    with torch.enable_grad():
+        total = change.trace() * (2 * kernels.noise).exp()
+        for side, (correlation, fall) in enumerate(parts):
+            own = masks[side].mul_(change)
+            total = total + own.flatten() @ correlation.flatten() * (2 * kernels.size[side]).exp()
+            total = total + own.flatten() @ linear.flatten() * (2 * kernels.slope[side]).exp()
+            fall *= own
+            by_source = places.square() @ fall.sum(1) - (places @ fall * places).sum(1)
+            squares = (2 * kernels.sharpness[side, :, 0]).exp()
+            total = total - sizes[side] / 3 * by_source @ squares
+    return total
+
+
+def smooth_families(
+    problem: Problem, kernels: Kernels, gain: Tensor, rng: np.random.Generator
+) -> list[Family]:
+    outputs, found = list(range(len(problem.coding))), []
+    most = int(POINTS * max(len(gain) / 5000, 1) ** 0.25)
+    for side in (0, 1):
+        own = outputs[1:] if side else [0]
+        sharpness, size = kernels.sharpness[side].exp(), kernels.size[side].exp() * problem.unit
+        kept = sharpness[:, 0] > sharpness.max() / K("keep", 30)
+        reads, sharpness = kernels.reads[kept], sharpness[kept]
+        # What the points leave out should be worth less than one degree of freedom.
+        enough = float(1 / (size * gain).square().sum()) * K("enough", 1)
+        count = max(most // (len(own) + side), 16)
+        rows = torch.as_tensor(rng.permutation(len(gain))[: 6 * most])
+        places = squash(problem.versions[reads][:, rows]) * sharpness
+        points, mixing = _inducing_points(places, count, enough, rng)
+        family = Family.of(problem, Smooth(reads, sharpness, points, mixing), outputs=own)
+        assert family.expected is not None
+        share = (family.expected / family.expected.max()).square()
+        found.append(replace(family, variance=size.double() ** 2 * share / (1 + side * (len(own) > 1))))
+    return found
+
+
+def _inducing_points(
+    places: Tensor, most: int, enough: float, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Points drawn by the variance that earlier ones leave (Chen et al. 2022), and the inverse
+    root of their correlation."""
+    places, points = places.double(), places[:, :0].double()
+    explained, root = places[:0], places.new_zeros(0, 0)
+    while points.shape[1] < most:
+        left = (1 - explained.square().sum(0)).clamp_min(1e-12).numpy()
+        if points.shape[1] >= 16 and left.mean() < max(enough, 2e-5):
+            break
+        new = np.unique(rng.choice(len(left), 16, p=left / left.sum()))
+        overlap = explained[:, new].T
+        block = matern(distances(places[:, new], places)) - overlap @ explained
+        corner = torch.linalg.cholesky(block[:, new] + 1e-5 * torch.eye(len(new)))
+        explained = torch.cat([explained, torch.linalg.solve_triangular(corner, block, upper=False)])
+        root = torch.block_diag(root, corner)
+        root[-len(new) :, : -len(new)] = overlap
+        points = torch.cat([points, places[:, new]], 1)
+    mixing = torch.linalg.solve_triangular(root, torch.eye(len(root)).double(), upper=False)
+    return points.float(), mixing.float()

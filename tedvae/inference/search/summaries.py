@@ -1,0 +1,121 @@
+"""From a solved regression to the arrays that the model reads."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tedvae.inference.search.dictionary import Dictionary
+from tedvae.inference.search.problem import Problem
+from tedvae.inference.search.regression import Solution
+from tedvae.model.features import VERSIONS, Basis, Derived, Index, Smooth, Terms
+from tedvae.model.structure import Regression
+
+
+def term_part(problem: Problem, dictionary: Dictionary, solution: Solution) -> Terms:
+    """The chosen terms. One that curves may not grow far beyond what its own arm has shown."""
+    chosen = solution.chosen.terms
+    terms = dictionary.terms(term.units for term in chosen)
+    values = terms(problem.versions)
+    live = (problem.contrasts @ problem.coding).abs()[[term.contrast for term in chosen]] > 1e-4
+    low, high = values.where(live, torch.inf).amin(1), values.where(live, -torch.inf).amax(1)
+    limits = torch.stack([low - (high - low) / 10, high + (high - low) / 10])
+    straight = [len(t.units) == 1 and dictionary.kind[t.units[0]] == "slope" for t in chosen]
+    free = torch.tensor(straight, dtype=torch.bool) | (low > high)
+    return terms._replace(limits=limits.where(~free, torch.tensor([[-1e30], [1e30]]))[..., None])
+
+
+def derive(
+    problem: Problem,
+    dictionary: Dictionary,
+    solution: Solution,
+    links: list[int],
+    without: Sequence[int] = (),
+) -> Derived:
+    """The posterior mean of a regression with one output, as new sources.
+
+    Features that read a source of `without` are held at their means.
+    """
+    parts = [f.part for f in solution.families.values() if isinstance(f.part, Terms)]
+    parts.append(term_part(problem, dictionary, solution))
+    means = [*(solution.means[name][0] for name in solution.families), solution.chosen.mean]
+    banned = torch.tensor(list(without), dtype=torch.long)
+    varies = [part.shape[0, :, 0] != 0 for part in parts]
+    reads = [(torch.isin(p.reads // VERSIONS, banned) & v)[p.factors].any(0) for p, v in zip(parts, varies, strict=True)]
+    basis, coefficients = Basis(parts, [], []), torch.cat(means).float() * ~torch.cat(reads)
+    levels = [one.levels for one in solution.levels]
+    value = sum((one(problem.x) for one in levels), coefficients @ basis(problem.versions))
+    constant = problem.mean(solution.location - value)
+    limits = torch.stack((value + constant).aminmax())
+    moments = torch.eye(2)[1, :, None, None].expand(2, len(links), 1)
+    raw = Derived(basis, coefficients, levels, constant, limits, torch.tensor(links), moments)
+    return standardised(raw, problem)
+
+
+def standardised(derived: Derived, problem: Problem) -> Derived:
+    values = derived(problem.x, problem.versions)
+    moments = torch.stack([values.mean(1, True), values.std(1, keepdim=True) + 1e-4])
+    return derived._replace(moments=moments)
+
+
+def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> Regression:
+    """The features and the prior of a solved regression. The intercepts are not among them."""
+    outputs, found = len(problem.coding), [f for n, f in solution.families.items() if n != "intercept"]
+    terms = term_part(problem, dictionary, solution)
+    parts = list({id(family.part): family.part for family in found}.values())
+    basis = Basis(
+        [terms, *(part for part in parts if isinstance(part, Terms))],
+        [part for part in parts if isinstance(part, Smooth)],
+        [part for part in parts if isinstance(part, Index)],
+    )
+    ordered = [*basis.terms, *basis.smooths, *basis.indexes]
+    blocks = [part(problem.versions) for part in ordered]
+    starts = torch.tensor([0, *map(len, blocks)]).cumsum(0).tolist()
+    first = dict(zip(map(id, ordered), starts, strict=False))
+
+    contrasts = problem.contrasts[[term.contrast for term in solution.chosen.terms]]
+    features = [torch.arange(len(contrasts))]
+    patterns = [contrasts * solution.chosen.variance.sqrt().float()[:, None]]
+    for family in found:
+        # Upper triangular, so that the prognosis's own weight leaves the effects alone.
+        root = torch.linalg.cholesky(family.covariance.flip(0, 1)).flip(0, 1).float()
+        span = torch.arange(len(family.values)) + first[id(family.part)] + family.first
+        for column in root.T:
+            pattern = torch.zeros(outputs).index_copy(0, torch.tensor(family.outputs), column)
+            features.append(span)
+            patterns.append(pattern.expand(len(span), -1))
+    levels = [one.levels._replace(numbers=one.scale * torch.eye(1, outputs)) for one in solution.levels]
+    return arrange(basis, torch.cat(blocks), problem.weight, torch.cat(features), torch.cat(patterns))._replace(levels=levels)
+
+
+def arrange(basis: Basis, values: Tensor, weight: Tensor, feature: Tensor, pattern: Tensor) -> Regression:
+    """Centre the features, whose `values` are given, and put the effects' weights first."""
+    share = weight / weight.sum()
+    centre = values @ share
+    shapes_effect = (pattern[:, 1:] != 0).any(1)
+    order = (~shapes_effect).int().argsort(stable=True)
+    feature, pattern, count = feature[order], pattern[order], int(shapes_effect.sum())
+    used, position = feature[:count].unique(return_inverse=True)
+    centred = (values[used] - centre[used, None]) * share.sqrt()
+    effects = pattern[:count, 1:]
+    variation = (centred @ centred.T)[position][:, position] * (effects @ effects.T)
+    fixed = torch.zeros(pattern.shape[1], len(values))
+    return Regression(basis, centre[:, None], fixed, feature, pattern, variation, [])
+
+
+def side_by_side(regressions: list[Regression]) -> Regression:
+    """Regressions of terms alone, with one output each, as one with several outputs."""
+    starts = torch.tensor([0, *(len(one.centre) for one in regressions)]).cumsum(0)
+    return Regression(
+        Basis([terms for one in regressions for terms in one.basis.terms], [], []),
+        torch.cat([one.centre for one in regressions]),
+        torch.block_diag(*(one.fixed for one in regressions)),
+        torch.cat([one.feature + start for one, start in zip(regressions, starts, strict=False)]),
+        torch.block_diag(*(one.pattern for one in regressions)),
+        torch.zeros(0, 0),
+        [
+            levels._replace(numbers=levels.numbers * output)
+            for one, output in zip(regressions, torch.eye(len(regressions)), strict=True)
+            for levels in one.levels
+        ],
+    )
