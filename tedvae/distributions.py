@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -35,7 +36,11 @@ class Codes(dist.Categorical):
 
 
 class WithZeros(Derived):
-    """Zero with probability sigmoid(`zero_logit`), and otherwise a draw from `base`."""
+    """Zero with probability sigmoid(`zero_logit`), and otherwise a draw from `base`.
+
+    Pyro's ZeroInflatedDistribution evaluates `base` at zero, where a gamma's density is infinite
+    and a log-normal's is undefined. ZIMEASURE
+    """
 
     def __init__(self, base: Distribution, zero_logit: Tensor):
         super().__init__(torch.broadcast_shapes(base.batch_shape, zero_logit.shape))
@@ -114,3 +119,70 @@ class Columns(Derived):
             for part, columns in zip(self.parts, self.columns, strict=True)
         ]
         return sum(scores[1:], scores[0])
+
+
+class Frequencies(Derived):
+    """Codes with the same chances in every row, at a cost that does not grow with their number."""
+
+    support = constraints.nonnegative_integer
+
+    def __init__(self, shares: Tensor, batch_shape: Sequence[int]):
+        super().__init__(batch_shape)
+        self.shares = shares
+
+    def sample(self, sample_shape: Any = SCALAR) -> Tensor:
+        shape = torch.Size(sample_shape) + self.batch_shape
+        return self.shares.multinomial(shape.numel(), True).view(shape).to(self.shares.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.shares[value.long()].log() + self.shares.new_zeros(self.batch_shape)
+
+
+class Gaps(Derived):
+    """`base`, of which NaN is an unobserved value."""
+
+    def __init__(self, base: Distribution, typical: Tensor):
+        """`typical` lies inside the support. It stands in for NaN, whose score is dropped."""
+        self.base, self.typical, self.has_rsample = base, typical, base.has_rsample
+        super().__init__(base.batch_shape)
+
+    support = property(lambda self: self.base.support)
+    mean = property(lambda self: self.base.mean)
+    variance = property(lambda self: self.base.variance)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "base":
+            raise AttributeError(name)
+        return getattr(self.base, name)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
+        same = batch_shape == self.batch_shape
+        return self if same else Gaps(self.base.expand(torch.Size(batch_shape)), self.typical)
+
+    def sample(self, sample_shape: Any = SCALAR) -> Tensor:
+        return self.base.sample(sample_shape)
+
+    def rsample(self, sample_shape: Any = SCALAR) -> Tensor:
+        return self.base.rsample(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        seen = ~value.isnan()
+        return self.base.log_prob(value.where(seen, self.typical)) * seen
+
+
+class Standardised(Derived):
+    """(`base` - `centre`) / `scale`. Unlike a TransformedDistribution, it keeps its moments."""
+
+    def __init__(self, base: Distribution, centre: float, scale: float):
+        super().__init__(base.batch_shape)
+        self.base, self.centre, self.scale = base, centre, scale
+
+    support = property(lambda self: self.base.support)
+    mean = property(lambda self: (self.base.mean - self.centre) / self.scale)
+    variance = property(lambda self: self.base.variance / self.scale**2)
+
+    def sample(self, sample_shape: Any = SCALAR) -> Tensor:
+        return (self.base.sample(sample_shape) - self.centre) / self.scale
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.base.log_prob(value * self.scale + self.centre) + math.log(self.scale)

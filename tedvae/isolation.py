@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pyro
 import torch
 from pyro import poutine
+from pyro.poutine.runtime import _DIM_ALLOCATOR
 
 # Pyro's handlers, torch's generators and the default dtype are shared by all threads.
 _LOCK = threading.RLock()
@@ -21,10 +22,12 @@ def isolated(seed: int = 0, device: torch.device | str = "cpu") -> Iterator[None
         dtype, checked = torch.get_default_dtype(), torch.distributions.Distribution._validate_args
         torch.set_default_dtype(torch.float32)
         reseed(seed, device)
+        plates, _DIM_ALLOCATOR._stack = _DIM_ALLOCATOR._stack, []  # a caller's plates are not ours
         try:
-            with torch.no_grad(), pyro.validation_enabled(False), poutine.block():
+            with torch.inference_mode(False), torch.no_grad(), pyro.validation_enabled(False), poutine.block():
                 yield
         finally:
+            _DIM_ALLOCATOR._stack = plates
             torch.set_default_dtype(dtype)
             torch.distributions.Distribution.set_default_validate_args(checked)
 

@@ -13,9 +13,11 @@ To write one, subclass `Likelihood`:
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from operator import add
 from typing import Any
 
 import numpy as np
+import pyro
 import pyro.distributions as dist
 import torch
 from pyro.distributions import constraints
@@ -78,9 +80,42 @@ class Likelihood:
         moved = self(location, *[torch.full((2,), 0.5)] * (self.varying + self.constant - 1))
         return torch.allclose(moved.mean, self.at(location).mean, atol=1e-4)
 
+    @property
+    def noise(self) -> int | None:
+        """The position of the raw output that is the logarithm of a scale, if there is one."""
+        raw = torch.eye(self.varying + self.constant)  # the first column leaves the others at zero
+        variance = self(*raw).variance.expand(len(raw)) if self.units == "standardised" else raw[0]
+        found = ((variance.log() - variance[0].log() - 2).abs() < 0.1).nonzero()
+        return int(found[0]) if len(found) else None
+
     def admits(self, values: Tensor) -> Tensor:
         """Which values this likelihood can give."""
         return self.support.check(values)
+
+
+class InUnits(Likelihood):
+    """A user's likelihood, called in its column's own units. Raw outputs keep their usual size."""
+
+    def __init__(self, base: Likelihood, centre: float, scale: float):
+        self.base, self.centre, self.scale = base, centre, scale
+        self.varying, self.constant, self.has_zeros = base.varying, base.constant, base.has_zeros
+        self.shifts, self.stride = [0.0] * (base.varying + base.constant), 1.0
+        if base.units == "standardised":
+            self.shifts[0], self.stride = centre, scale
+        # Start the raw output that sets the size of the values where it gives the column's.
+        grid = torch.linspace(-20, 20, 8001).sinh()
+        for place in range(1, len(self.shifts)) if base.units == "standardised" else [0]:
+            with pyro.validation_enabled(False):
+                tried = base(*(grid * (other == place) for other in range(len(self.shifts))))
+                size = tried.variance.sqrt() if place else tried.mean
+            miss, at = (size / scale).log().abs().nan_to_num(torch.inf).min(0)
+            if miss < 0.1:
+                self.shifts[place] = float(grid[at])
+                break
+
+    def __call__(self, location: Tensor, *others: Tensor) -> Distribution:
+        raw = map(add, (self.stride * location, *others), self.shifts)
+        return distributions.Standardised(self.base(*raw), self.centre, self.scale)
 
 
 def _positive(raw: Tensor) -> Tensor:

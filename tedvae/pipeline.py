@@ -1,36 +1,48 @@
-"""From a table to a trained model."""
+"""From encoded rows to a trained model: the search, the guide's start, then SVI."""
 
 import secrets
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from tedvae import likelihoods
+from tedvae.data.cells import DataError
+from tedvae.data.columns import Labels
+from tedvae.data.inputs import Inputs
 from tedvae.data.schema import Schema
 from tedvae.data.study import Study
-from tedvae.inference import weighting
-from tedvae.inference.offsets import initialise
-from tedvae.inference.search import find_start
+from tedvae.inference import gaussian, weighting
+from tedvae.inference.calibration import calibrate
+from tedvae.inference.search.roles import ROLES
+from tedvae.inference.search.stages import Question, search
 from tedvae.inference.svi import USUAL_STEPS, InMemory, Progress, Schedule, Shards, train
 from tedvae.isolation import isolated
 from tedvae.model import architectures
+from tedvae.model.blueprint import Blueprint
+from tedvae.predictive import landmarks
 from tedvae.settings import Settings
-from tedvae.state import Fit
+from tedvae.state import Fit, variables
 from tedvae.storage.checkpoints import Checkpoints
+from tedvae.tune import K
 
-WHOLE_START = 20_000  # rows; beyond them the start's sample grows with the root of the rows
-LARGEST_START = 150_000
-MOST_GAIN = 3  # the posterior counts at most this many rows for each that the start saw
+WHOLE_SEARCH = 20_000  # rows; beyond them the search's sample grows with the root of the rows
+LARGEST_SEARCH = 150_000
+MOST_GAIN = 3  # the posterior counts at most this many rows for each that the search saw
+DECODED_LEVELS = 30  # a covariate with more is replicated from its frequencies alone
 
 
 def refit(fit: Fit, study: Study) -> Fit:
     """The same settings and schema, on other rows."""
-    return fit_study(
-        replace(fit.settings, progress=False, random_state=fit.seed), fit.schema, study
-    )
+    settings = replace(fit.settings, progress=False, random_state=fit.seed)
+    schema = fit.schema
+    if fit.blueprint.structure and fit.blueprint.structure.noise and not settings.likelihood:
+        schema = _with_noise(schema, varying=False)
+    return fit_study(settings, schema, replace(study, source=None))
 
 
 def fit_study(
@@ -47,7 +59,7 @@ def fit_study(
     fit, progress = checkpoints.resume() or (_begin(settings, schema, study), Progress())
     fit.history = progress.history
     checkpoints.write(fit, progress)
-    schedule = Schedule.choose(settings, study.total, _least_steps(fit))
+    schedule = Schedule.choose(settings, study.total, *_effort(fit))
     with _bar(settings, "Training", unit="step") as bar, isolated(fit.seed, device):
         train(
             fit.model.to(device),
@@ -71,38 +83,81 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
     """An untrained model, set up from a sample of the rows."""
     seed = secrets.randbits(32) if settings.random_state is None else int(settings.random_state)
     with isolated(seed):
-        sample = study.take(_start_rows(schema, study))
+        sample = study.take(_search_rows(schema, study))
         inputs = schema.learn_inputs(sample.rows.x)
-        schema.refuse_leaks(sample.rows, inputs)
+        schema.refuse_leaks(sample.rows)
+        _require_carried(schema, study.rows.x)
         row_weight = weighting.row_weight(study.rows.weight)
         if study.clusters is not None:
             row_weight /= weighting.design_effect(inputs, study.rows, study.clusters, schema.kind)
-        rows, start = sample.rows.reweighted(row_weight), None
-        if architectures.uses_start(settings, schema.kind):
-            dims, outcome = architectures.block_sizes(settings), schema.outcome.likelihood
+        question = pose(schema, inputs, sample, row_weight)
+        blueprint = Blueprint(
+            inputs, question.coding, _shares(schema, study.rows.x), 1.0, question.treatment_worth, settings.members
+        )
+        found, counted = None, study.total
+        if architectures.is_searched(settings, variables(schema)):
+            dims, rng = architectures.block_sizes(settings), np.random.default_rng(seed)
             with _bar(settings, "Choosing terms", bar_format="{desc}"):
-                free_noise = settings.likelihood is None
-                start = find_start(
-                    inputs, rows, schema.kind, outcome, settings.members, dims, seed, free_noise
-                )
-            if start.noise:
-                varying = likelihoods.Normal(varying_noise=True)
-                schema = replace(schema, outcome=replace(schema.outcome, likelihood=varying))
-        # More rows sharpen the weights but not the choice of terms, so intervals stop narrowing.
-        counted = min(study.total, MOST_GAIN * sample.total) if start else study.total
+                found = search(question, dims, settings.members, _noise_varies(settings, schema), rng)
+            schema = _with_noise(schema, varying=True) if found.structure.noise else schema
+            step = found.outcome.problem.unit
+            blueprint = replace(blueprint, structure=found.structure, step=step, members=1)
+            # More rows sharpen the weights but not the choice of terms, so intervals stop narrowing.
+            counted = min(study.total, MOST_GAIN * sample.total)
         row_weight *= counted / study.total
-        fit = Fit(settings, schema, study, seed, inputs, start, sample.total / counted, row_weight)
-        fit.model = architectures.assemble(settings, fit.blueprint)
-        order = torch.randperm(sample.total)
-        order = order[(~rows.complete[order]).int().argsort(stable=True)]
-        initialise(fit.model, rows.take(order[:4000]), rows.x)
+        fit = Fit(settings, schema, study, seed, blueprint, row_weight, *landmarks(study.rows))
+        fit.build()
+        times = counted / sample.total
+        if found:
+            blueprint.starts["outcome"] = gaussian.outcome_start(fit.model, found.structure, found.outcome, times)
+            if regression := found.structure.treatment:
+                blueprint.starts["treatment"] = gaussian.treatment_start(regression, found.treatment, times)
+            fit.build()
+        calibrate(fit.model, question.rows, found, times)
     return fit
 
 
-def _start_rows(schema: Schema, study: Study) -> torch.Tensor:
+def pose(schema: Schema, inputs: Inputs, study: Study, row_weight: float) -> Question:
+    """What the search is asked about `study`."""
+    rows, columns = study.rows.reweighted(row_weight), schema.covariates
+    seen = rows.take(~rows.t.isnan())
+    coding = schema.kind.coding(seen.t, seen.weight / seen.weight.sum())
+    worth = 1.0
+    if study.clusters is not None:
+        worth = min(weighting.treatment_worth(rows, study.clusters) / float(rows.weight.mean()), 1.0)
+    repeating = [j for j, column in enumerate(columns) if column.whole]
+    declared = torch.tensor([ROLES.index(schema.roles[c.name]) if c.name in schema.roles else -1 for c in columns])
+    outcome = variables(schema).outcome
+    return Question(inputs, rows, study.clusters, schema.kind, coding, worth, outcome, repeating, declared)
+
+
+def _noise_varies(settings: Settings, schema: Schema) -> bool | None:
+    """None leaves it to the data."""
+    if settings.likelihood is None and schema.outcome.likelihood == likelihoods.Normal():
+        return None
+    return schema.outcome.likelihood == likelihoods.Normal(varying_noise=True)
+
+
+def _with_noise(schema: Schema, varying: bool) -> Schema:
+    return replace(schema, outcome=replace(schema.outcome, likelihood=likelihoods.Normal(varying)))
+
+
+def _shares(schema: Schema, x: Tensor) -> dict[int, Tensor]:
+    wide = {j: c for j, c in enumerate(schema.covariates) if c.levels > DECODED_LEVELS}
+    counts = {j: x[:, j][x[:, j].isfinite()].long().bincount(minlength=c.levels) for j, c in wide.items()}
+    return {j: (sizes + 0.5) / (sizes + 0.5).sum() for j, sizes in counts.items()}
+
+
+def _require_carried(schema: Schema, x: Tensor) -> None:
+    for column, values in zip(schema.carried, x[:, len(schema.covariates) :].T, strict=True):
+        if not isinstance(column, Labels) and values.isnan().any():
+            raise DataError(f"An extension reads {column.name!r}, which has empty cells. Fill them in.")
+
+
+def _search_rows(schema: Schema, study: Study) -> Tensor:
     """All rows of a small table. Of a large one, a sample in which no arm is tiny."""
     count = len(study.index)
-    size = min(int((WHOLE_START * study.total) ** 0.5), LARGEST_START)
+    size = min(int((WHOLE_SEARCH * study.total) ** 0.5), LARGEST_SEARCH)
     if size >= count:
         return torch.arange(count)
     order, usable = torch.randperm(count), study.rows.complete
@@ -111,15 +166,18 @@ def _start_rows(schema: Schema, study: Study) -> torch.Tensor:
     return torch.cat([order[:size], *some]).unique()
 
 
-def _least_steps(fit: Fit) -> int:
-    """The start nearly solves the default model. The further from it, the more steps are needed."""
-    if fit.start is None:
-        return 1000
-    settings = fit.settings
+def _effort(fit: Fit) -> tuple[int, int]:
+    """The least steps, and the draws in each. The further from the start, the more are needed."""
+    settings, structure = fit.settings, fit.blueprint.structure
+    # A user's sample statements are written for one draw at a time.
+    own_sites = bool(settings.extensions) or bool({"priors", "weight_priors"} & {*fit.model.posterior})
+    if structure is None:
+        return 1000, 1 if own_sites else fit.blueprint.members
     priors = (settings.prior_t, settings.prior_c, settings.prior_y, settings.weight_prior)
+    priors += (settings.heterogeneity_prior, settings.noise_prior)  # type: ignore[assignment]
     usual = fit.schema.outcome.likelihood in (likelihoods.Normal(), likelihoods.Bernoulli())
-    usual |= fit.start.noise is not None
-    return USUAL_STEPS if usual and all(prior is None for prior in priors) else 500
+    usual = (usual or structure.noise is not None) and all(prior is None for prior in priors)
+    return USUAL_STEPS if usual and not own_sites else 400, 1 if own_sites else K("particles", 4)
 
 
 def _device(name: str) -> torch.device:

@@ -11,6 +11,7 @@ Any Pyro distribution over the reals serves as it is. To write a prior that lear
 torch.Size([3])
 """
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,12 +139,50 @@ class _Flow(nn.Module):
         return dist.TransformedDistribution(base, [step.inv for step in reversed(steps)])
 
 
+class Held(nn.Module):
+    """Returns one distribution, which moves between devices with the module."""
+
+    def __init__(self, distribution: Distribution):
+        super().__init__()
+        self.distribution = distribution
+
+    def forward(self) -> Distribution:
+        return self.distribution
+
+    def _apply(self, function: Any, recurse: bool = True) -> "Held":
+        self.distribution = _moved(self.distribution, function)
+        return self
+
+
+def _moved(value: Any, function: Any) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, list):
+        return [_moved(item, function) for item in value]
+    if isinstance(value, Distribution | transforms.Transform):
+        value = copy.copy(value)
+        vars(value).update({k: _moved(v, function) for k, v in vars(value).items() if k != "_inv"})
+    return value
+
+
 @dataclass(frozen=True)
 class _Given(Prior):
     distribution: Distribution
 
-    def __call__(self, zeros: Tensor) -> Distribution:
-        return self.distribution
+    def build(self, dim: int) -> nn.Module:
+        given = self.distribution
+        return Held(given if given.event_shape else dist.Independent(given.expand([dim]), 1))
+
+
+def describe(prior: Any) -> str:
+    """Such as "Normal(0, 0.5)"."""
+    while isinstance(prior, torch.distributions.Independent):
+        prior = prior.base_dist
+    try:
+        values = [f"{float(getattr(prior, name).unique()):.3g}" for name in prior.arg_constraints]
+    except (AttributeError, RuntimeError, ValueError):
+        return repr(prior)
+    return f"{type(prior).__name__}({', '.join(values)})" if values else repr(prior)
 
 
 def fixed_size(prior: Prior | Distribution) -> int | None:

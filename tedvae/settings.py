@@ -8,14 +8,38 @@ from typing import Any, Literal
 from torch import nn
 from torch.distributions import Distribution
 
+from tedvae.extensions import listed
 from tedvae.likelihoods import Likelihood
 from tedvae.priors import Prior
 
+
+
+@dataclass(frozen=True)
+class Preset:
+    """All that differs between the default architecture and the published one."""
+
+    point_weights: bool  # plain perceptrons, with separate auxiliary heads and no search
+    varying_noise: bool  # whether a normal outcome's noise always differs by row
+    rate: Callable[[int, int], float]  # the share of the learning rate at a step, of so many
+    beta2: float
+    weight_decay: float = 0.0
+    clip: float | None = None  # on each element of the gradient, in the paper's scale
+
+
+PRESETS = {
+    "sparse": Preset(False, False, lambda i, n: min((i + 1) / 10, 1, (1 - i / n) / 0.6), 0.99),
+    "paper": Preset(True, True, lambda i, n: 0.01 ** (i / n), 0.999, 1e-4, 10.0),
+}
 PAPER: dict[str, Any] = {
     "architecture": "paper",
     **{"dim_t": 10, "dim_c": 20, "dim_y": 10, "hidden_dim": 500, "members": 1},
     **{"alpha_t": 100.0, "alpha_y": 100.0, "num_samples": 10},
     **{"epochs": 200, "batch_size": 1000, "learning_rate": 1e-3},
+}
+NAMED_PRIORS = {
+    "effect_prior": "average_effect",
+    "heterogeneity_prior": "heterogeneity",
+    "noise_prior": "noise",
 }
 LEAST = {
     **dict.fromkeys(["dim_t", "dim_c", "dim_y", "random_state"], 0),
@@ -40,10 +64,13 @@ class Settings:
     prior_c: Prior | Distribution | None = None
     prior_y: Prior | Distribution | None = None
     weight_prior: Prior | Distribution | None = None
+    effect_prior: Distribution | None = None
+    heterogeneity_prior: Distribution | None = None
+    noise_prior: Distribution | None = None
     likelihood: Likelihood | None = None
     covariate_likelihoods: Mapping[Hashable, Likelihood] | None = None
     encoder: Callable[[int, int], nn.Module] | None = None
-    terms: Sequence[Any] | None = None
+    extensions: Sequence[Callable] | None = None
     treatment_kind: Literal["arms", "dose"] | None = None
     letter_case: Literal["ignore", "keep"] | None = None
     architecture: Literal["sparse", "paper"] = "sparse"
@@ -64,8 +91,12 @@ class Settings:
 
     @property
     def carried_columns(self) -> list[Hashable]:
-        """The columns that the user's terms read."""
-        return list(dict.fromkeys(name for term in self.terms or () for name in term.columns))
+        """The columns that the user's extensions read."""
+        return list(dict.fromkeys(name for one in listed(self.extensions) for name in one.columns))
+
+    @property
+    def preset(self) -> "Preset":
+        return PRESETS[self.architecture]
 
     def check_settings(self) -> None:
         for name, least in LEAST.items():
@@ -88,5 +119,8 @@ class Settings:
                 raise TypeError(
                     f"A likelihood is an instance such as likelihoods.Poisson(), not {part!r}."
                 )
-        if self.architecture == "paper" and self.members != 1:
+        for name in NAMED_PRIORS:
+            if not isinstance(getattr(self, name), Distribution | None):
+                raise TypeError(f"{name} must be a distribution, such as dist.HalfNormal(1.0).")
+        if self.preset.point_weights and self.members != 1:
             raise ValueError("The paper's networks have point weights, so members must be 1.")

@@ -6,61 +6,74 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-import torch
+from torch import Tensor
 
+from tedvae import likelihoods
+from tedvae.data.columns import Column, Labels
 from tedvae.data.inputs import Inputs
 from tedvae.data.schema import Schema
 from tedvae.data.study import Study
-from tedvae.inference.search import Start
 from tedvae.isolation import isolated
-from tedvae.model.architectures import Blueprint, assemble
+from tedvae.model.assembly import assemble
+from tedvae.model.blueprint import Blueprint, Variables
 from tedvae.model.program import Model
 from tedvae.predictive import Posterior
 from tedvae.settings import Settings
+
+
+class NoRowsError(ValueError):
+    """The call needs the training rows, and the fit was saved without them."""
 
 
 @dataclass
 class Fit:
     settings: Settings
     schema: Schema
-    study: Study
+    training: Study | None  # None if it was saved without its rows
     seed: int
-    inputs: Inputs
-    start: Start | None
-    sampled: float  # of the rows that the posterior counts, the share that the start saw
+    blueprint: Blueprint
     row_weight: float  # turns the user's weights into the likelihood's
+    stand_ins: Tensor  # (a few, columns of x): typical values, tried in place of unknown ones
+    doses: Tensor  # the percentiles 0 to 100 of t
     history: list[dict[str, float]] = field(default_factory=list)
     model: Model = field(init=False)
 
     @property
-    def blueprint(self) -> Blueprint:
-        schema = self.schema
-        covariates = [covariate.likelihood for covariate in schema.covariates]
-        return Blueprint(
-            covariates,
-            schema.kind,
-            schema.outcome.likelihood,
-            self.inputs,
-            self.start,
-            self.sampled,
-        )
+    def study(self) -> Study:
+        if self.training is None:
+            raise NoRowsError(
+                "This needs the training rows, and the fit was saved without them. Calls that "
+                "predict still work, if they are given data."
+            )
+        return self.training
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.blueprint.inputs
 
     @cached_property
     def posterior(self) -> Posterior:
         return self.draw(self.settings.num_draws, self.settings.num_samples)
 
     def draw(self, num_draws: int, num_samples: int) -> Posterior:
-        return Posterior(self.model, num_draws, num_samples, self.study.rows.x, self.seed)
-
-    def trained_on(self, study: Study) -> bool:
-        own, other = self.study.rows.x, study.rows.x
-        return own is other or torch.equal(own.nan_to_num(), other.nan_to_num())
+        """`num_draws` is per member, as in the settings."""
+        draws = num_draws * self.settings.members
+        return Posterior(self.model, draws, num_samples, self.stand_ins, self.seed)
 
     def with_draws(self, num_draws: int) -> Fit:
         """The same model, summarised by another number of posterior draws."""
         other = replace(self, settings=replace(self.settings, num_draws=num_draws))
         other.model = self.model
         return other
+
+    def build(self, arrays: dict[str, Tensor] | None = None) -> None:
+        """Make `model` from the blueprint, untrained or with the given `arrays`."""
+        with isolated(self.seed):
+            kinds = variables(self.schema, self.blueprint.own_units)
+            self.model = assemble(self.settings, kinds, self.blueprint)
+        if arrays is not None:
+            self.model.load_state_dict(arrays)
+            self.model.to(self.settings.device)
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data and tensors. The model is rebuilt from them."""
@@ -69,7 +82,24 @@ class Fit:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        with isolated():
-            self.model = assemble(self.settings, self.blueprint)
-        self.model.load_state_dict(state["model"])
-        self.model.to(self.settings.device)
+        self.build(state["model"])
+
+
+def variables(schema: Schema, own_units: bool = True) -> Variables:
+    """What the model needs to know of the table."""
+
+    def likelihood(column: Column) -> likelihoods.Likelihood:
+        kind = column.likelihood
+        if not own_units or type(kind) in likelihoods.BUILT_IN or kind.units == "raw":
+            return kind
+        return likelihoods.InUnits(kind, column.centre, column.scale)
+
+    outcome, treatment = schema.outcome, schema.treatment
+    return Variables(
+        [likelihood(column) for column in schema.covariates],
+        schema.kind,
+        likelihood(outcome),
+        outcome.scale if outcome.likelihood.units == "standardised" else 1.0,
+        (treatment.centre, treatment.scale),
+        {c.name: c.levels if isinstance(c, Labels) else None for c in schema.carried},
+    )

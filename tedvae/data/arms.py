@@ -47,7 +47,7 @@ def _learn_dose(
             "and pass treated= and control= to cate() or ate()."
         )
     dose = Quantity.learn(name, values, likelihoods.Normal(), **form)
-    return dose, Dose(*dose.to_model(levels[[0, -1]]).tolist())
+    return dose, Dose.learn(dose.to_model(values[~np.isnan(values)]))
 
 
 def _learn_arms(column: pd.Series, control: Any, letter_case: str | None) -> tuple[Labels, Arms]:

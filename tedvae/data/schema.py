@@ -38,7 +38,6 @@ class Schema:
     kind: Treatment
     given: list[Any]  # the columns of a bare array, with those that were left out
     left_out: list[list[Any]]  # pairs of a name and a reason
-    absurd: list[float] = field(default_factory=list)  # unused
     roles: dict[Any, str] = field(default_factory=dict)  # those that the user declared
     carried: list[Column] = field(default_factory=list)  # in x, after the covariates
     weights: Any = None  # the names of the design's columns; None also if it came as arrays
@@ -65,7 +64,7 @@ class Schema:
         case = settings.letter_case
         treatment, kind = learn_treatment(table.t, control, settings.treatment_kind, case)
         outcome = learn_outcome(table.y, settings.likelihood, case)
-        published = settings.architecture == "paper" and settings.likelihood is None
+        published = settings.preset.varying_noise and settings.likelihood is None
         if published and outcome.likelihood == likelihoods.Normal():
             outcome.likelihood = likelihoods.Normal(varying_noise=True)
         schema = cls([], treatment, outcome, kind, table.x.columns.tolist(), [])
@@ -270,7 +269,7 @@ class Schema:
                 f"A fit needs {LEAST_ROWS}, and {LEAST_ARM_ROWS} in each arm."
             )
 
-    def refuse_leaks(self, rows: Rows, inputs: Inputs | None = None) -> None:
+    def refuse_leaks(self, rows: Rows) -> None:
         """Covariates whose role was declared are taken on trust, as is the cluster."""
         suspects = {
             j: c

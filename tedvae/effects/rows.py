@@ -24,11 +24,7 @@ def variance_over_draws(fit: Fit, draws: Tensor) -> Tensor:
     """Draws run along the second axis from the end. NaN for a fit without weight uncertainty."""
     if not fit.posterior.uncertain:
         return draws[..., 0, :] * torch.nan
-    members = fit.model.members
-    centred = draws - draws.mean(-2, keepdim=True)
-    between = centred.unflatten(-2, (-1, members)).mean(-3).square().mean(-2)
-    # A few members understate their own spread, and their average has an error of its own.
-    return centred.square().mean(-2) + between * 2 / max(members - 1, 1)
+    return (draws - draws.mean(-2, keepdim=True)).square().mean(-2)
 
 
 def intervals(

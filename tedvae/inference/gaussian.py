@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 
+import pyro
 import torch
+from pyro import poutine
 from torch import Tensor
+from torch.distributions import Normal
 
 from tedvae.inference.search.algebra import inner_products, upper_inverse
 from tedvae.inference.search.noise import by_treatment
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.regression import Solution, working
-from tedvae.model.structure import Gaussian, Regression
+from tedvae.inference.search.regression import Solution, Solved, working
+from tedvae.model.assembly import free_sites
+from tedvae.model.program import Model
+from tedvae.model.sites import Site, constrain, latent_sites
+from tedvae.model.structure import Gaussian, Regression, Structure
 
 
 def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]:
@@ -56,8 +62,8 @@ def normal_equations(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 
 def effect_scale(
     start: Gaussian, variation: Tensor, log_prior: Callable[[Tensor], Tensor]
-) -> tuple[float, float]:
-    """The Weibull scale and shape that best match the posterior of the effects' scale s.
+) -> Tensor:
+    """The logarithms of the Weibull scale and shape that best match the posterior of the effects' scale s.
 
     `log_prior` is that of the heterogeneity, which is s times the spread that the weights give.
     """
@@ -68,11 +74,89 @@ def effect_scale(
     spread = ((mean @ form * mean).sum(1) + (form.diagonal() / precision).sum(1) + 1e-12).sqrt()
     heterogeneity = s[:, 0] * spread
     density = (mean.square() * precision - precision.log()).sum(1) / 2  # of log s
-    density += log_prior(heterogeneity.float()).clamp_min(-1e6) + heterogeneity.log()
+    density += log_prior(heterogeneity.float()).nan_to_num(-1e6).clamp_min(-1e6) + heterogeneity.log()
 
     shape = torch.logspace(-0.4, 1.2, 17, dtype=torch.float64)[:, None, None]
     power = (shape * (logs - logs[120:, None])).clamp_max(30)
     log_mass = (power - power.exp()).log_softmax(-1)
     bound = (log_mass.exp() * (density - log_mass)).sum(-1)
     best, at = divmod(int(bound.argmax()), bound.shape[1])
-    return float(logs[120 + at].exp()), float(shape[best])
+    return torch.stack([logs[120 + at], shape[best, 0, 0].log()])
+
+
+def outcome_start(model: Model, structure: Structure, solved: Solved, times: float) -> Gaussian:
+    """`times` is how many rows the posterior counts for each that the search saw."""
+    problem, regression, head = solved.problem, structure.outcome, model.y_head
+    target, gain = (part * times**0.5 for part in least_squares(problem, solved.solution))
+    linear, bent = free_sites(model)
+    effects, count = len(regression.variation), head.treatment.effects
+    known = [weight_columns(regression, problem), problem.versions[structure.leaks]]
+    design = torch.cat([*known, problem.coding[1 + count :]]) * gain
+    scale = torch.cat([model.prior[site.name]().stddev if site.name != "prognosis_weights" else torch.ones(site.shape) for site in linear])
+
+    def program() -> Tensor:
+        average = pyro.sample("average_effect", model.prior["average_effect"]())
+        added = model.offset.added(problem.x, problem.t, model.offset.extensions)
+        return added + average.reshape(-1) / head.units.average_effect @ problem.coding[1 : 1 + count]
+
+    def solve(slopes: Tensor, left: Tensor, centre: Tensor, spread: Tensor) -> Gaussian:
+        gram, pull = normal_equations(torch.cat([design, slopes * gain]), target - gain * left)
+        return approximate(gram, pull, effects, torch.cat([0 * scale, centre]), torch.cat([scale, spread]))
+
+    prior = model.prior["average_effect"]()
+    if len(bent) == 1 and isinstance(getattr(prior, "base_dist", prior), Normal) and not bent[0].transform:
+        slopes = problem.coding[1 : 1 + count] / head.units.average_effect
+        return solve(slopes, torch.zeros(()), prior.mean.reshape(-1), prior.stddev.reshape(-1))
+    return _relinearised(program, bent, solve)
+
+
+def _relinearised(program: Callable[[], Tensor], sites: list[Site], solve: Callable[..., Gaussian]) -> Gaussian:
+    """For sites whose priors are not normal, or in which the location is not linear.
+
+    Each pass takes a tangent at the posterior mean, and the normal that matches the prior's slope
+    and curvature on average over the posterior (natural-gradient variational inference).
+    """
+
+    def evaluate(flat: Tensor) -> tuple[Tensor, Tensor]:
+        values, stretch = constrain(sites, flat)
+        trace = poutine.trace(poutine.condition(program, values)).get_trace()
+        densities = (trace.nodes[name]["fn"].log_prob(value).sum() for name, value in values.items())
+        return trace.nodes["_RETURN"]["value"], sum(densities, stretch)
+
+    draws = [latent_sites(program) for _ in range(101)]
+    flat = torch.stack([torch.cat([draw[site.name][1] for site in sites]) for draw in draws])
+    low, mean, high = flat.quantile(torch.tensor([0.16, 0.5, 0.84]), 0)
+    reach = spread = (high - low) / 2
+    centre, sd, count = mean, reach, len(mean)
+    # A tangent of a constrained site holds only nearby.
+    stride = torch.cat([torch.full((s.shape.numel(),), 1.0 if s.transform else torch.inf) for s in sites])
+    for _ in range(12):
+        steps = torch.cat([torch.zeros(1, count), (sd / 10).diag()])
+        locations = torch.vmap(lambda one: evaluate(one)[0], chunk_size=64)(mean + steps)
+        slopes = (locations[1:] - locations[0]) / (sd / 10)[:, None]
+        start = solve(slopes, locations[0] - mean @ slopes, centre, spread)
+        solved = start.mean - start.coupling @ (start.pull / (1 + start.precision))
+        mean = mean + (solved[-count:] - mean).clamp(-stride, stride)
+        sd = start.root[-count:].norm(dim=1)
+        noise = torch.randn(500, count)
+        noise = torch.cat([noise, -noise]) / noise.square().mean(0).sqrt()
+        with torch.enable_grad():
+            points = (mean + sd * noise).requires_grad_()
+            density = torch.vmap(lambda one: evaluate(one)[1], chunk_size=100)(points)
+            (slope,) = torch.autograd.grad(density.sum(), points)
+        precision = (-(slope * noise).mean(0) / sd).maximum((10 * reach) ** -2)
+        precision = (precision + spread**-2) / 2
+        centre, spread = mean + slope.mean(0) / precision, precision.rsqrt()
+    return start
+
+
+def treatment_start(regression: Regression, solved: list[Solved], times: float) -> Gaussian:
+    grams, pulls = [], []
+    for output, (problem, _, solution) in enumerate(solved):
+        own = regression.pattern[:, output] != 0
+        part = regression._replace(feature=regression.feature[own], pattern=regression.pattern[own, output, None])
+        target, gain = (values * times**0.5 for values in least_squares(problem, solution))
+        gram, pull = normal_equations(weight_columns(part, problem) * gain, target)
+        grams, pulls = [*grams, gram], [*pulls, pull]
+    pull = torch.cat(pulls)
+    return approximate(torch.block_diag(*grams), pull, 0, torch.zeros(len(pull)), torch.ones(len(pull)))

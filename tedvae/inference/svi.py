@@ -10,17 +10,17 @@ import pyro
 import torch
 from pyro import poutine
 from pyro.infer import SVI, Trace_ELBO
-from pyro.optim import PyroOptim
 from torch import Tensor
-from torch.optim.adam import adam
 from tqdm import tqdm
 
 from tedvae.data.rows import Rows
 from tedvae.isolation import reseed
 from tedvae.model.program import Model
-from tedvae.settings import Settings
+from tedvae.settings import Preset, Settings
+from tedvae.inference.adam import Adam
+from tedvae.tune import K
 
-USUAL_STEPS = 120  # enough for a default fit of a small table
+USUAL_STEPS = K("svi", 60)  # enough for a default fit of a small table
 RECORDS = 10  # of the loss, over a fit
 MONITORED_ROWS = 256
 TERMS = ("x", "t", "y", "aux_t", "aux_y", "z_t", "z_c", "z_y", "weights")
@@ -56,55 +56,17 @@ class Schedule:
     steps: int
     batch_size: int
     learning_rate: float
-    paper: bool
+    particles: int
+    preset: Preset
 
     @classmethod
-    def choose(cls, settings: Settings, rows: int, least_steps: int) -> "Schedule":
+    def choose(cls, settings: Settings, rows: int, least_steps: int, particles: int) -> "Schedule":
         """By default, batches grow with the table, and every row is seen about twice or more."""
-        batch = min(settings.batch_size or int(np.clip(rows // 100, 128, 2048)), rows)
+        batch = min(settings.batch_size or int(np.clip(rows // 100, K("bs", 256), 2048)), rows)
         per_epoch = math.ceil(rows / batch)
         steps = settings.steps or per_epoch * (settings.epochs or 0)
         steps = steps or max(least_steps, min(4 * per_epoch, 600), 2 * per_epoch)
-        return cls(steps, batch, settings.learning_rate, settings.architecture == "paper")
-
-    def rate(self, step: int) -> float:
-        done = step / self.steps
-        if self.paper:
-            return self.learning_rate * 0.01**done
-        return self.learning_rate * min((step + 1) / 10, 1, (1 - done) / 0.6)
-
-
-class Adam(PyroOptim):
-    """One fused Adam over a model's own parameters, so that Pyro's store is never involved."""
-
-    def __init__(self, parameters: list[Tensor], paper: bool):
-        self.parameters, self.paper, self.rate = parameters, paper, 0.0
-        self.moments = [[torch.zeros_like(p) for p in parameters] for _ in range(2)]
-        self.counts = [p.new_zeros(()) for p in parameters]
-
-    def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        if self.paper:  # the authors' clipped Adam
-            torch.nn.utils.clip_grad_value_(self.parameters, 10.0)
-        with torch.no_grad():
-            adam(
-                self.parameters,
-                gradients,
-                self.moments[0],
-                self.moments[1],
-                [],
-                self.counts,
-                fused=True,
-                amsgrad=False,
-                maximize=False,
-                eps=1e-8,
-                lr=self.rate,
-                beta1=0.9,
-                beta2=0.999 if self.paper else 0.99,
-                weight_decay=1e-4 if self.paper else 0.0,
-            )
-        for parameter in self.parameters:
-            parameter.grad = None
+        return cls(steps, batch, settings.learning_rate, particles, settings.preset)
 
 
 @dataclass
@@ -131,15 +93,18 @@ def batches(shards: Shards, row_weight: float, size: int, seed: int, skip: int) 
 
 
 def loss_terms(model: Model, rows: Rows) -> dict[str, float]:
-    """Each site's share of the loss, per member. For a latent site that is its KL divergence."""
+    """Each site's share of the loss. For a latent site that is its KL divergence.
+
+    "weights" stands for all global sites.
+    """
     guide = poutine.trace(model.guide).get_trace(*rows)
     joint = poutine.trace(poutine.replay(model.model, guide)).get_trace(*rows)
-    guide.compute_log_prob()
-    joint.compute_log_prob()
-    terms = {name: -joint.nodes[name]["log_prob_sum"] for name in TERMS}
-    for name in guide.nodes.keys() & terms:
-        terms[name] += guide.nodes[name]["log_prob_sum"]
-    return {name: float(value) / model.members for name, value in terms.items()}
+    terms = dict.fromkeys(TERMS, 0.0)
+    for sign, trace in ((1, guide), (-1, joint)):
+        trace.compute_log_prob()
+        for name, node in trace.nodes.items():
+            terms[name if name in TERMS else "weights"] += sign * float(node.get("log_prob_sum", 0))
+    return terms
 
 
 def train(
@@ -155,14 +120,16 @@ def train(
     """Train `model` in place, from `progress` onwards. Each step has a seed of its own."""
     parameters: list[Tensor] = list(model.parameters())
     device, total = parameters[0].device, sum(shards.sizes)
-    optimiser = Adam(parameters, schedule.paper)
+    preset = schedule.preset
+    # The paper's settings suit its own objective, which is ours times this.
+    optimiser = Adam(parameters, (0.9, preset.beta2), preset.weight_decay, preset.clip, 1 / model.tempering)
     if progress.moments:
         optimiser.moments = [[part.to(device) for part in parts] for parts in progress.moments]
         optimiser.counts = [count + progress.step for count in optimiser.counts]
     progress.moments = optimiser.moments
-    svi = SVI(
-        model.model, model.guide, optimiser, Trace_ELBO(max_plate_nesting=2).differentiable_loss
-    )
+    particles = {"num_particles": schedule.particles, "vectorize_particles": schedule.particles > 1}
+    elbo = Trace_ELBO(max_plate_nesting=1 if schedule.particles > 1 else math.inf, **particles)
+    svi = SVI(model.model, model.guide, optimiser, elbo.differentiable_loss)
     monitored = next(batches(shards, row_weight, MONITORED_ROWS, seed + 1, 0)).to(device)
 
     def record() -> None:
@@ -177,7 +144,7 @@ def train(
     bar.update(progress.step)
     stream = batches(shards, row_weight, schedule.batch_size, seed, progress.step)
     while progress.step < schedule.steps:
-        optimiser.rate = schedule.rate(progress.step)
+        optimiser.rate = schedule.learning_rate * preset.rate(progress.step, schedule.steps)
         reseed(seed + 1 + progress.step, device)
         with torch.enable_grad(), pyro.validation_enabled(progress.step == 0):
             loss = svi.step(*next(stream).to(device))
@@ -190,7 +157,7 @@ def train(
         after_step(progress)
 
     first, last = progress.history[0]["loss"], progress.history[-1]["loss"]
-    if not last < first + 1 + max(model.alpha_t, model.alpha_y):  # a nat per row worse
+    if not last < first + 1:  # a nat per row worse
         raise _diverged(f"the loss rose from {first:.4g} to {last:.4g}", schedule)
 
 

@@ -1,6 +1,6 @@
-"""The networks inside the model and the guide.
+"""The Pyro model and guide, and the networks inside them. They know tensors only.
 
-Variational networks hold no weights of their own. They read them from `w`, the draw of the sample
-site "weights", of shape (..., members, 1, weights). Inside a network, features run along the
-second axis from the end and rows along the last.
+Networks hold no weights of their own, unless those are points. They read them from `sites`, a
+dict of the values of the global sample sites. Inside a network, features run along the second
+axis from the end and rows along the last.
 """

@@ -7,10 +7,33 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from tedvae.data.inputs import Inputs
+from tedvae.model.features import Sources
 from tedvae.model.layers import join
-from tedvae.model.scores import Scores
+from tedvae.model.scores import Read, Scores
+from tedvae.model.sites import Sites
+from tedvae.model.structure import Fixed
 
-LOADING_STRIDE = 0.02  # the start's loadings are nearly right, so steps are kept short
+
+class Features(nn.Module):
+    """From x to what the encoders read. The model and the guide of one step share the result."""
+
+    def __init__(self, inputs: Inputs, sources: Sources | None):
+        super().__init__()
+        self.parts = Fixed((inputs, sources))
+        self.last: Read | None = None
+
+    def forward(self, x: Tensor) -> Read:
+        last = self.last
+        if last is None or last.x.device != x.device or not _same(last.x, x):
+            (inputs, sources), x = self.parts.value, x.detach().clone()
+            self.last = last = Read(x, sources(x, inputs(x)) if sources else inputs(x))
+        return last
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    alike = first.shape == second.shape and not first.is_meta
+    return alike and bool(torch.isclose(first, second, 0, 0, equal_nan=True).all())
 
 
 class Frame(nn.Module):
@@ -55,16 +78,16 @@ class Encoder(nn.Module):
         super().__init__()
         self.dim, self.body, self.frame = dim, body, frame
 
-    def moments(self, w: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    def moments(self, sites: Sites, read: Read) -> tuple[Tensor, Tensor]:
         """The mean and the scale, each (..., rows, dim)."""
         if self.body is None:
-            empty = features.new_zeros(features.shape[-1], 0)
+            empty = read.values.new_zeros(len(read.x), 0)
             return empty, empty
-        loc, log_scale = self.frame(*self.body(w, features))
+        loc, log_scale = self.frame(*self.body(sites, read))
         return loc.mT, log_scale.clamp(-12, 5).exp().mT
 
-    def forward(self, w: Tensor, features: Tensor) -> Distribution:
-        return dist.Independent(dist.Normal(*self.moments(w, features)), 1)
+    def forward(self, sites: Sites, read: Read) -> Distribution:
+        return dist.Independent(dist.Normal(*self.moments(sites, read)), 1)
 
 
 class Halves(nn.Module):
@@ -74,13 +97,13 @@ class Halves(nn.Module):
         super().__init__()
         self.network, self.log_scale = network, log_scale
 
-    def forward(self, w: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        loc, log_scale = self.network(w, features).chunk(2, -2)
+    def forward(self, sites: Sites, read: Read) -> tuple[Tensor, Tensor]:
+        loc, log_scale = self.network(sites, read.values).chunk(2, -2)
         return loc, log_scale + self.log_scale
 
 
 class Factors(nn.Module):
-    """Linear factors that all members share. Training refines the loadings that are not zero."""
+    """Linear factors, as the search found them."""
 
     read: Tensor
     loadings: Tensor
@@ -91,43 +114,27 @@ class Factors(nn.Module):
         read = loadings[:, :-1].any(0).nonzero()[:, 0]
         self.register_buffer("read", read, persistent=False)
         self.register_buffer("loadings", loadings[:, [*read.tolist(), -1]], persistent=False)
-        self.change = nn.Parameter(torch.zeros_like(self.loadings)) if len(loadings) else None
 
-    def forward(self, versions: Tensor, trained: bool = True) -> Tensor:
-        loadings = self.loadings
-        if trained and self.change is not None:
-            loadings = loadings + LOADING_STRIDE * self.change * loadings.abs().clamp_max(1)
-        return torch.addmm(loadings[:, -1:], loadings[:, :-1], versions[self.read])
+    def forward(self, read: Read) -> Tensor:
+        return torch.addmm(self.loadings[:, -1:], self.loadings[:, :-1], read.values[self.read])
 
 
 class Structured(nn.Module):
     """A block's factors, then its scores, then any idle dimensions."""
 
-    def __init__(
-        self, dim: int, factors: Factors, scores: list[tuple[Scores, list[Factors]]], noise: float
-    ):
+    def __init__(self, dim: int, factors: Factors, scores: list[tuple[Scores, list[Factors]]]):
         """Each of `scores` comes with the factors that it is regressed on."""
         super().__init__()
         self.factors, self.scores = factors, scores  # the heads own the scores
         self.idle = dim - len(factors.loadings) - sum(part.size for part, _ in scores)
-        log_scale = torch.full((dim, 1), math.log(noise))
+        log_scale = torch.full((dim, 1), math.log(0.02))  # about where the usual alphas hold it
         log_scale[dim - self.idle :] = 0
         self.log_scale = nn.Parameter(log_scale)
-        # Far from the centre, a row's factors may be less certain.
-        self.growth = (
-            nn.Parameter(torch.zeros(len(factors.loadings), 1)) if len(factors.loadings) else None
-        )
 
-    def forward(self, w: Tensor, versions: Tensor) -> tuple[Tensor, Tensor]:
-        factors = self.factors(versions)
+    def forward(self, sites: Sites, read: Read) -> tuple[Tensor, Tensor]:
         residuals = [
-            scores.residual(w, versions, torch.cat([part(versions, False) for part in given]))
+            scores.residual(sites, read, torch.cat([part(read) for part in given]))
             for scores, given in self.scores
         ]
-        loc = join(factors, *residuals, versions.new_zeros(self.idle, versions.shape[1]))
-        if self.growth is None:
-            return loc, self.log_scale
-        growth = self.growth * factors.detach().abs().log1p()
-        return loc, self.log_scale + nn.functional.pad(
-            growth, (0, 0, 0, loc.shape[-2] - len(growth))
-        )
+        idle = read.values.new_zeros(self.idle, len(read.x))
+        return join(self.factors(read), *residuals, idle), self.log_scale

@@ -1,9 +1,7 @@
-"""p(x | z), p(t | z_t, z_c) and p(y | t, z_c, z_y)."""
+"""p(t | z_t, z_c) and p(y | t, z_c, z_y)."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
-from itertools import zip_longest
 from operator import add, mul
 from typing import Any, NamedTuple
 
@@ -11,48 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from tedvae.distributions import Columns
 from tedvae.likelihoods import Likelihood
 from tedvae.model.encoders import Frame, NoFrame
-from tedvae.model.layers import Network, join
+from tedvae.model.layers import join
 from tedvae.model.scores import Scores
-from tedvae.model.weights import Layout, Part
+from tedvae.model.sites import Sites
 from tedvae.treatments import Treatment
-
-ARM_SCALE = 0.3  # prior standard deviation of an arm's departure from a constant raw output
-
-
-class Decoder(nn.Module):
-    """Columns that share a likelihood are decoded together."""
-
-    order: Tensor
-    typical: Tensor
-
-    def __init__(self, likelihoods: Sequence[Likelihood], network: nn.Module):
-        super().__init__()
-        groups: dict[Likelihood, list[int]] = defaultdict(list)
-        for column, likelihood in enumerate(likelihoods):
-            groups[likelihood].append(column)
-        self.groups = [(kind, len(group)) for kind, group in groups.items()]
-        self.network = network
-        self.offsets = nn.ParameterList(
-            torch.zeros(kind.varying + kind.constant, len(group)) for kind, group in groups.items()
-        )
-        order = [column for group in groups.values() for column in group]
-        self.register_buffer("order", torch.tensor(order), persistent=False)
-        self.register_buffer("typical", torch.zeros(len(order)))
-
-    def forward(self, z_t: Tensor, z_c: Tensor, z_y: Tensor) -> Distribution:
-        return self.distribution(self.network(None, join(z_t.mT, z_c.mT, z_y.mT)).mT)
-
-    def distribution(self, raw: Tensor) -> Distribution:
-        blocks = raw.split([kind.varying * size for kind, size in self.groups], -1)
-        parts = []
-        for (kind, _), block, offsets in zip(self.groups, blocks, self.offsets, strict=True):
-            varying = block.unflatten(-1, (kind.varying, -1)) + offsets[: kind.varying]
-            parts.append(kind(*varying.unbind(-2), *offsets[kind.varying :]))
-        columns = self.order.split([size for _, size in self.groups])
-        return Columns(parts, list(columns), self.typical)
 
 
 class Route(NamedTuple):
@@ -63,14 +25,18 @@ class Route(NamedTuple):
     factors: list[int]
 
 
+class Units(NamedTuple):
+    """What 1 in the model's own numbers is in each of the named sites."""
+
+    average_effect: float
+    heterogeneity: float
+    noise: float
+
+
 class Head(nn.Module):
-    """The distribution of t or y, given two blocks.
+    """Scores that two blocks hold give the first raw outputs of a likelihood, and `network`, which
+    sees the dimensions `reads`, adds to the last of those that vary by row."""
 
-    Scores that the blocks hold add to the first raw outputs, and `network` to the last ones. For
-    y there is a set of raw outputs per basis function of the treatment, and t mixes them.
-    """
-
-    gain: Tensor
     offsets: Tensor
     typical: Tensor
 
@@ -80,67 +46,98 @@ class Head(nn.Module):
         frames: Sequence[Frame | NoFrame],
         network: nn.Module | None,
         routes: Sequence[Route] = (),
-        treatment: Treatment | None = None,
-        layout: Layout | None = None,
         reads: list[int] | slice = slice(None),
+        points: bool = True,
     ):
-        """With a `layout`, constant raw outputs such as the noise may differ by treatment.
-
-        `reads` picks the dimensions that `network` sees.
-        """
+        """With `points`, the raw outputs that do not vary are parameters; else they are sites."""
         super().__init__()
-        self.likelihood, self.treatment, self.network = likelihood, treatment, network
-        self.reads = reads
+        self.likelihood, self.network, self.reads = likelihood, network, reads
         self.frames = list(frames)  # the encoders own them
         self.routes, self.scores = routes, nn.ModuleList(route.scores for route in routes)
-        self.arms = treatment.size if treatment else 1
-        count = likelihood.constant
+        count = likelihood.constant * points
         self.constants = nn.Parameter(torch.zeros(count)) if count else None
-        self.by_arm = None
-        if layout and count:
-            self.by_arm = layout.reserve(Part(torch.zeros(layout.members, count * self.arms), 0.1))
-        # These two are set once, before training: the weights' own intercepts are what it moves.
-        self.register_buffer("gain", torch.ones(()))
-        self.register_buffer("offsets", torch.zeros(likelihood.varying))
+        self.register_buffer("offsets", torch.zeros(likelihood.varying))  # set before training
         self.register_buffer("typical", torch.zeros(()))  # stands in for a missing value
 
-    def forward(
-        self, w: Tensor, first: Tensor, second: Tensor, t: Tensor | None = None
-    ) -> Distribution:
-        return self.distribution(self.raw(w, first, second, t))
-
-    def raw(self, w: Tensor, first: Tensor, second: Tensor, t: Tensor | None) -> list[Tensor]:
-        """The likelihood's arguments before the offsets, each (..., rows)."""
+    def read(self, sites: Sites, first: Tensor, second: Tensor) -> tuple[list[Tensor], Any]:
+        """Each route's scores and the network's outputs, as (..., outputs, rows)."""
         z = join(self.frames[0].undo(first), self.frames[1].undo(second))
-        outputs: list[Any] = []  # each is (..., basis, rows)
-        for scores, residual, factors in self.routes:
-            outputs.append(scores.restore(w, z[..., residual, :], z[..., factors, :]))
-        if self.network is not None:
-            more = self.network(w, z[..., self.reads, :]).split(self.arms, -2)
-            padded = [*[0] * (self.likelihood.varying - len(more)), *more]
-            outputs = [a + b for a, b in zip_longest(outputs, padded, fillvalue=0)]
-        if self.by_arm is not None:
-            outputs += (ARM_SCALE * w[..., self.by_arm].mT).split(self.arms, -2)
-        if self.treatment is None or t is None:
-            return [output[..., 0, :] for output in outputs]
-        basis = self.treatment.basis(torch.atleast_1d(t)).unbind(-1)
-        return [reduce(add, map(mul, output.unbind(-2), basis)) for output in outputs]
+        scores = [
+            scores.restore(sites, z[..., residual, :], z[..., factors, :])
+            for scores, residual, factors in self.routes
+        ]
+        return scores, None if self.network is None else self.network(sites, z[..., self.reads, :])
 
-    def distribution(self, raw: list[Tensor]) -> Distribution:
-        offsets: list[Any] = [*self.offsets, *([] if self.constants is None else self.constants)]
-        raw = [self.gain * raw[0], *raw[1:]]
-        return self.likelihood(*map(add, raw, offsets), *offsets[len(raw) :])
+    def base(self) -> list[Any]:
+        constants = [0.0] * self.likelihood.constant if self.constants is None else self.constants
+        return [*self.offsets, *constants]
 
 
-class SharedPlusArms(nn.Module):
-    """Each raw output is a part that all arms share, plus an offset of each arm's own."""
+class TreatmentHead(Head):
+    def forward(self, sites: Sites, z_t: Tensor, z_c: Tensor) -> Distribution:
+        scores, learned = self.read(sites, z_t, z_c)
+        varying = reduce(add, scores + ([] if learned is None else [learned])).unbind(-2)
+        base = self.base()
+        return self.likelihood(*map(add, varying, base), *base[len(varying) :])
 
-    def __init__(self, layout: Layout, inputs: int, hidden: int, arms: int, scales: list[float]):
-        super().__init__()
-        self.arms = arms
-        each = [size for scale in scales for size in (scale, *[scale / 2] * arms)]
-        self.network = Network(layout, inputs, hidden, each)
 
-    def forward(self, w: Tensor, features: Tensor) -> Tensor:
-        outputs = self.network(w, features).unflatten(-2, (-1, 1 + self.arms))
-        return (outputs[..., :1, :] + outputs[..., 1:, :]).flatten(-3, -2)
+class OutcomeHead(Head):
+    """location = prognosis + coding(t) · (average_effect + heterogeneity × responsiveness)
+
+    A network has instead a set of outputs for each basis function of the treatment.
+    """  # noqa: RUF002
+
+    coding: Tensor
+
+    def __init__(self, treatment: Treatment, coding: Tensor, units: Units, *args: Any, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        self.treatment, self.units, self.noise = treatment, units, self.likelihood.noise
+        self.register_buffer("coding", coding, persistent=False)
+
+    def forward(
+        self, sites: Sites, z_c: Tensor, z_y: Tensor, t: Tensor, offset: Any = 0.0
+    ) -> Distribution:
+        return self.likelihood(*self.raw(sites, z_c, z_y, t, offset))
+
+    def raw(self, sites: Sites, z_c: Tensor, z_y: Tensor, t: Tensor, offset: Any) -> list[Tensor]:
+        """The likelihood's arguments."""
+        basis = self.treatment.basis(torch.atleast_1d(t).nan_to_num())
+        coded, raw = (basis @ self.coding.T).unbind(-1), self._base(sites)
+        scores, learned = self.read(sites, z_c, z_y)
+        raw[0] = raw[0] + offset
+        if scores:
+            prognosis, *responsiveness = scores[0].unbind(-2)
+            size = sites["heterogeneity"] / self.units.heterogeneity
+            raw[0] = raw[0] + prognosis
+            for code, average, own in zip(coded[1:], self._averages(sites), responsiveness, strict=True):
+                raw[0] = torch.addcmul(raw[0], code, torch.addcmul(average, size, own))
+        for log_noise in scores[1:]:
+            raw[1] = raw[1] + _mixed(log_noise.unbind(-2), coded)
+        if learned is not None:
+            parts = learned.split(self.treatment.size, -2)
+            for place, part in enumerate(parts, self.likelihood.varying - len(parts)):
+                raw[place] = raw[place] + _mixed(part.unbind(-2), basis.unbind(-1))
+        if "by_treatment" in sites:
+            parts = sites["by_treatment"].split(len(coded) - 1, -1)
+            for place, part in enumerate(parts, len(raw) - len(parts)):
+                raw[place] = raw[place] + _mixed(part.unbind(-1), coded[1:])
+        return raw
+
+    def _averages(self, sites: Sites) -> list[Tensor]:
+        average = sites["average_effect"] / self.units.average_effect
+        curve = sites["dose_curve"].unbind(-1) if "dose_curve" in sites else ()
+        return [*(average.unbind(-1) if self.treatment.effects > 1 else [average]), *curve]
+
+    def _base(self, sites: Sites) -> list[Any]:
+        raw = self.base()
+        if "noise" in sites:
+            raw[self.noise] = raw[self.noise] + (sites["noise"] / self.units.noise).log()
+        if "shape" in sites:
+            places = (j for j in range(self.likelihood.varying, len(raw)) if j != self.noise)
+            for place, value in zip(places, sites["shape"].unbind(-1), strict=True):
+                raw[place] = raw[place] + value
+        return raw
+
+
+def _mixed(parts: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
+    return reduce(add, map(mul, parts, weights))

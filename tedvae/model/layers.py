@@ -7,7 +7,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from tedvae.model.weights import Layout, Part
+from tedvae.model.sites import Sites
+
+
+class Layout:
+    """Hands out stretches of the site "network_weights", and collects where they start."""
+
+    def __init__(self, members: int, first_sd: float):
+        """`first_sd` is the posterior's scale that layers start with; the prior's is 1."""
+        self.members, self.first_sd = members, first_sd
+        self.start, self.sd = torch.zeros(members, 0), torch.zeros(0)
+
+    def reserve(self, start: Tensor, sd: float) -> slice:
+        """`start` is (members, weights)."""
+        self.start = torch.cat([self.start, start], 1)
+        self.sd = torch.cat([self.sd, torch.full(start.shape[1:], sd)])
+        return slice(len(self.sd) - start.shape[1], len(self.sd))
 
 
 def join(*parts: Tensor) -> Tensor:
@@ -28,16 +43,13 @@ class Linear(nn.Module):
         self.shape = (len(scales), inputs + 1)
         mean = torch.zeros(layout.members, *self.shape)
         mean[:, :hidden].normal_(0, 0.7)
-        self.span = layout.reserve(Part(mean.flatten(1), layout.first_scale))
-        by_input = torch.full((layout.members, 1, inputs + 1), -math.log(inputs + 1) / 2)
-        self.log_input_scale = nn.Parameter(by_input)
-        self.log_output_scale = nn.Parameter(
-            torch.tensor(scales).log()[:, None].repeat(layout.members, 1, 1)
-        )
+        self.span = layout.reserve(mean.flatten(1), layout.first_sd)
+        self.log_input_scale = nn.Parameter(torch.full((inputs + 1,), -math.log(inputs + 1) / 2))
+        self.log_output_scale = nn.Parameter(torch.tensor(scales).log()[:, None])
 
-    def forward(self, w: Tensor, features: Tensor) -> Tensor:
+    def forward(self, sites: Sites, features: Tensor) -> Tensor:
         scale = (self.log_input_scale + self.log_output_scale).exp()
-        matrix = w[..., 0, self.span].unflatten(-1, self.shape) * scale
+        matrix = sites.vector("network_weights")[..., self.span].unflatten(-1, self.shape) * scale
         return matrix[..., :-1] @ features + matrix[..., -1:]
 
 
@@ -51,9 +63,9 @@ class Network(nn.Module):
         self.first = Linear(layout, inputs, [1.0] * hidden + scales, hidden)
         self.second = Linear(layout, sum(self.sizes[:2]), [scale / 4 for scale in scales])
 
-    def forward(self, w: Tensor, features: Tensor) -> Tensor:
-        smooth, left, right, straight = self.first(w, features).split(self.sizes, -2)
-        return straight + self.second(w, torch.cat([silu(smooth), left * right], -2))
+    def forward(self, sites: Sites, features: Tensor) -> Tensor:
+        smooth, left, right, straight = self.first(sites, features).split(self.sizes, -2)
+        return straight + self.second(sites, torch.cat([silu(smooth), left * right], -2))
 
 
 class Variational(nn.Module):
@@ -71,11 +83,11 @@ class Variational(nn.Module):
             torch.cat([(v / s).flatten() for v, s in zip(start, sizes, strict=True)])
             for start in starts
         ]
-        self.span = layout.reserve(Part(torch.stack(mean), 0.02))
+        self.span = layout.reserve(torch.stack(mean), 0.02)
 
-    def forward(self, w: Tensor, features: Tensor) -> Tensor:
-        flat = w[..., 0, self.span]
-        pieces = flat.flatten(0, -2).split([shape.numel() for shape in self.shapes.values()], -1)
+    def forward(self, sites: Sites, features: Tensor) -> Tensor:
+        flat = sites.vector("network_weights")[..., self.span]
+        pieces = flat.reshape(-1, flat.shape[-1]).split([shape.numel() for shape in self.shapes.values()], -1)
         values = {
             name: scale * piece.view(-1, *shape)
             for (name, shape), piece, scale in zip(
@@ -86,7 +98,7 @@ class Variational(nn.Module):
         outputs = torch.vmap(lambda one: torch.func.functional_call(module, one, features.T))(
             values
         )
-        return outputs.unflatten(0, flat.shape[:-1]).mT
+        return outputs.reshape(*flat.shape[:-1], *outputs.shape[1:]).mT
 
 
 class Perceptron(nn.Module):
@@ -98,7 +110,7 @@ class Perceptron(nn.Module):
         steps = [step for pair in pairwise(sizes) for step in (nn.Linear(*pair), nn.ELU())]
         self.steps = nn.Sequential(*steps[:-1])
 
-    def forward(self, w: Tensor | None, features: Tensor) -> Tensor:
+    def forward(self, sites: Sites | None, features: Tensor) -> Tensor:
         if features.shape[-2] == 0:  # all of its blocks are empty
             features = features.new_ones(*features.shape[:-2], 1, features.shape[-1])
         return self.steps(features.mT).mT
@@ -112,7 +124,7 @@ class Shallow(nn.Module):
         self.first = nn.Parameter(torch.randn(hidden, inputs + 1) / (inputs + 1) ** 0.5)
         self.second = nn.Parameter(torch.zeros(outputs, inputs + hidden))
 
-    def forward(self, w: Tensor | None, features: Tensor) -> Tensor:
+    def forward(self, sites: Sites | None, features: Tensor) -> Tensor:
         rows = features.mT
         hidden = silu(nn.functional.linear(rows, self.first[:, :-1], self.first[:, -1]))
         return (torch.cat([rows, hidden / 4], -1) @ self.second.T).mT
@@ -121,5 +133,19 @@ class Shallow(nn.Module):
 class Parallel(nn.ModuleList):
     """Disjoint networks, whose outputs are stacked."""
 
-    def forward(self, w: Tensor, features: Tensor) -> Tensor:
-        return torch.cat([network(w, features) for network in self], -2)
+    def forward(self, sites: Sites, features: Tensor) -> Tensor:
+        return torch.cat([network(sites, features) for network in self], -2)
+
+
+class SharedPlusArms(nn.Module):
+    """Each raw output is a part that all arms share, plus an offset of each arm's own."""
+
+    def __init__(self, layout: Layout, inputs: int, hidden: int, arms: int, scales: list[float]):
+        super().__init__()
+        self.arms = arms
+        each = [size for scale in scales for size in (scale, *[scale / 2] * arms)]
+        self.network = Network(layout, inputs, hidden, each)
+
+    def forward(self, sites: Sites, features: Tensor) -> Tensor:
+        outputs = self.network(sites, features).unflatten(-2, (-1, 1 + self.arms))
+        return (outputs[..., :1, :] + outputs[..., 1:, :]).flatten(-3, -2)

@@ -1,38 +1,41 @@
 """The TEDVAE model and guide (Zhang, Liu and Li 2021)."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import pyro
-import torch
 from pyro import poutine
 from torch import Tensor, nn
 
-from tedvae.model.encoders import Encoder
-from tedvae.model.heads import Decoder, Head
-from tedvae.model.weights import WeightPosterior
+from tedvae.distributions import Gaps
+from tedvae.model.decoder import Decoder
+from tedvae.model.encoders import Encoder, Features
+from tedvae.model.heads import OutcomeHead, TreatmentHead
+from tedvae.model.offset import Offset
+from tedvae.model.posteriors import GlobalPosterior
+from tedvae.model.sites import GlobalPrior
 
 
 @dataclass(eq=False, repr=False)
 class Model(nn.Module):
     """Instruments z_t, confounders z_c and risk factors z_y cause the covariates x.
 
+        average_effect, heterogeneity, noise, weights ~ their priors
         z_t, z_c, z_y ~ their priors
         x ~ p(x | z_t, z_c, z_y)
         t ~ p(t | z_t, z_c)
         y ~ p(y | t, z_c, z_y)
 
-    The guide infers z from x alone. The objective is the ELBO plus `alpha_t` times
+    The guide infers z from x alone. The paper's objective is the ELBO plus `alpha_t` times
     log q(t | z_t, z_c) and `alpha_y` times log q(y | t, z_c, z_y), from the auxiliary heads.
-    Members are independent copies of the variational weights, trained side by side.
+    Here it is divided by 1 + alpha, so that t, y and every global site count once.
     """
 
-    members: int
     alpha_t: float
     alpha_y: float
-    features: nn.Module
-    weight_prior: nn.Module
-    weight_posterior: WeightPosterior
+    treatment_worth: float  # of a row: below 1 where whole clusters were assigned
+    features: Features
+    prior: GlobalPrior
+    posterior: GlobalPosterior
     prior_t: nn.Module
     prior_c: nn.Module
     prior_y: nn.Module
@@ -40,15 +43,21 @@ class Model(nn.Module):
     encoder_c: Encoder
     encoder_y: Encoder
     decoder: Decoder
-    t_head: Head
-    y_head: Head
-    aux_t_head: Head  # by default the same objects as t_head and y_head
-    aux_y_head: Head
+    offset: Offset
+    t_head: TreatmentHead
+    y_head: OutcomeHead
+    aux_t_head: TreatmentHead  # by default the same objects as t_head and y_head
+    aux_y_head: OutcomeHead
 
     def __new__(cls, *args: object, **kwargs: object) -> "Model":
         model = super().__new__(cls)
         nn.Module.__init__(model)  # a dataclass does not call it
         return model
+
+    @property
+    def tempering(self) -> float:
+        """How much x and z count."""
+        return 1 / (1 + max(self.alpha_t, self.alpha_y))
 
     def model(
         self,
@@ -57,24 +66,24 @@ class Model(nn.Module):
         y: Tensor | None = None,
         weight: Tensor | float = 1.0,
         rows: int = 1,
+        like: Tensor | None = None,
     ) -> None:
-        """What is left out is simulated: `rows` rows of it, if x is left out too."""
-        with pyro.plate("members", self.members, dim=-2):
-            # The data counts 1 + alpha times, so the weights' prior must too.
-            with poutine.scale(scale=1 + self.alpha_y):
-                w = pyro.sample("weights", self.weight_prior())
-            with (
-                pyro.plate("rows", rows if x is None else len(x), dim=-1),
-                poutine.scale(scale=weight),
-            ):
-                z_t = pyro.sample("z_t", self.prior_t())
-                z_c = pyro.sample("z_c", self.prior_c())
-                z_y = pyro.sample("z_y", self.prior_y())
-                pyro.sample("x", self.decoder(z_t, z_c, z_y), obs=x)
-                if t is not None and y is not None:
-                    y = y.where(~t.isnan(), torch.nan)
-                t = observe("t", t, self.t_head, self.aux_t_head, self.alpha_t, w, z_t, z_c)
-                observe("y", y, self.y_head, self.aux_y_head, self.alpha_y, w, z_c, z_y, t)
+        """What is left out is simulated: without x, `rows` rows, or ones `like` those given."""
+        like = like if x is None else x
+        plate = pyro.plate("rows", rows if like is None else len(like), dim=-1)
+        sites = self.prior()
+        with poutine.scale(scale=self.tempering):
+            p_t, p_c, p_y = self.prior_t(), self.prior_c(), self.prior_y()
+        with plate, poutine.scale(scale=weight * self.tempering):
+            z_t = pyro.sample("z_t", p_t)
+            z_c = pyro.sample("z_c", p_c)
+            z_y = pyro.sample("z_y", p_y)
+            pyro.sample("x", self.decoder(z_t, z_c, z_y), obs=self.decoder.covariates(x))
+        with plate, poutine.scale(scale=weight * self.treatment_worth):
+            t = observe("t", t, self.t_head, self.aux_t_head, self.alpha_t, sites, z_t, z_c)
+        offset = self.offset(sites, self.features, like, t)
+        with plate, poutine.scale(scale=weight), poutine.mask(mask=~t.isnan()):  # type: ignore[call-overload]
+            observe("y", y, self.y_head, self.aux_y_head, self.alpha_y, sites, z_c, z_y, t, offset)
 
     def guide(
         self,
@@ -83,29 +92,26 @@ class Model(nn.Module):
         y: Tensor | None = None,
         weight: Tensor | float = 1.0,
         rows: int = 1,
+        like: Tensor | None = None,
     ) -> None:
-        features = self.features(x)
-        with pyro.plate("members", self.members, dim=-2):
-            with poutine.scale(scale=1 + self.alpha_y):
-                w = pyro.sample("weights", self.weight_posterior())
-            with pyro.plate("rows", len(x), dim=-1), poutine.scale(scale=weight):
-                pyro.sample("z_t", self.encoder_t(w, features))
-                pyro.sample("z_c", self.encoder_c(w, features))
-                pyro.sample("z_y", self.encoder_y(w, features))
+        sites, features = self.posterior(self.tempering), self.features(x)
+        with pyro.plate("rows", len(x), dim=-1), poutine.scale(scale=weight * self.tempering):
+            pyro.sample("z_t", self.encoder_t(sites, features))
+            pyro.sample("z_c", self.encoder_c(sites, features))
+            pyro.sample("z_y", self.encoder_y(sites, features))
 
 
 def observe(
-    name: str, value: Tensor | None, head: Head, auxiliary: Head, alpha: float, *causes: Tensor
+    name: str, value: Tensor | None, head: nn.Module, auxiliary: nn.Module, alpha: float, *causes: object
 ) -> Tensor:
-    """The sample site of t or y, and its auxiliary term. NaN in `value` is missing.
+    """The site of t or y, and its auxiliary term: (log p + alpha log q) / (1 + alpha) together.
 
-    Simulated values come from the auxiliary head, because that is the head that predicts.
+    The site has q, the head that predicts, at full weight; so whatever a user does to the site
+    counts once. Where one head serves as both, the rest is zero. NaN is unobserved.
     """
-    q = auxiliary(*causes)
-    if value is None:
-        return pyro.sample(name, q)
-    seen = ~value.isnan()
-    value = value.where(seen, head.typical)
-    with poutine.mask(mask=cast(torch.BoolTensor, seen)):
-        pyro.factor(f"aux_{name}", alpha * q.log_prob(value))
-        return pyro.sample(name, q if head is auxiliary else head(*causes), obs=value)
+    q = Gaps(auxiliary(*causes), auxiliary.typical)
+    value = pyro.sample(name, q, obs=value)
+    if head is not auxiliary:
+        p = Gaps(head(*causes), head.typical)
+        pyro.factor(f"aux_{name}", (p.log_prob(value) - q.log_prob(value)) / (1 + alpha))
+    return value

@@ -1,100 +1,88 @@
-"""Scores: what the terms of a regression add, beyond the part that the factors carry."""
+"""Scores: what the features of a regression add, beyond the part that the factors carry."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from tedvae.inference.search.regression import Regression
-from tedvae.model.features import BENDS, bends
-from tedvae.model.weights import Layout, Part
+from tedvae.model.posteriors import spread_of
+from tedvae.model.sites import Sites
+from tedvae.model.structure import Fixed, Regression
 
 
-class Buffers(nn.Module):
-    """Moves a named tuple of tensors between devices with the module that holds it."""
+class Read(NamedTuple):
+    """Rows as the encoders read them."""
 
-    def __init__(self, tensors: Any):
-        super().__init__()
-        self.kind = type(tensors)
-        for name, tensor in zip(tensors._fields, tensors, strict=True):
-            self.register_buffer(name, tensor, persistent=False)
-
-    def forward(self, values: Tensor) -> Tensor:
-        return self.kind(*self._buffers.values())(values)
+    x: Tensor
+    values: Tensor  # the inputs or, after a search, the versions of the sources
 
 
 class Scores(nn.Module):
-    """One score per basis function of the treatment, and one more if there is an index.
+    """One score per output of a regression, whose sites begin with `name`.
 
     An encoder passes on only the residual of each score, after its regression on the factors. The
     head adds the rest back from z. So a score repeats nothing that another block holds.
+    Scores that shape the effects have unit variance together: the head gives them their size.
     """
 
-    limits: Tensor
-    root: Tensor
-    slots: Tensor
-    contrasts: Tensor
     projection: Tensor
     spread: Tensor
 
-    def __init__(self, layout: Layout, regression: Regression, factors: int, sampled: float):
-        """`sampled` is the share of the rows that the start saw."""
+    def __init__(self, name: str, regression: Regression, factors: int, unit: float = 1.0):
+        """`unit` is that of the site "heterogeneity"."""
         super().__init__()
-        products, self.arms, _ = regression.root.shape
-        self.indexed = int(regression.indexed)
-        self.size = self.arms + bool(self.indexed)
-        self.centre = float(regression.centre)
-        self.terms = Buffers(regression.terms)
-        features = regression.limits.shape[1]
-        stride = 1.0 if sampled == 1 else 2.0
-        self.span = layout.reserve(
-            Part(regression.mean, sampled**0.5, stride, regression.shared, regression.own)
-        )
-        slots = regression.picks[..., None] == torch.arange(features - products)
-        self.register_buffer("slots", slots.float(), persistent=False)
-        self.register_buffer("contrasts", regression.contrasts.mT, persistent=False)
-        self.register_buffer("limits", regression.limits, persistent=False)
-        self.register_buffer("root", regression.root.permute(1, 2, 0).clone(), persistent=False)
+        self.name, self.regression, self.unit = name, Fixed(regression), unit
+        self.size, features = regression.fixed.shape
         self.register_buffer("projection", torch.zeros(features, factors + 1))
         self.register_buffer("spread", torch.ones(self.size, 1))
 
-    def features(self, versions: Tensor) -> Tensor:
-        return self.terms(versions).clamp_(*self.limits)
+    def coefficients(self, sites: Sites) -> tuple[Tensor, Tensor]:
+        """(..., scores, features), and the same of the factors and a constant."""
+        return sites.once(self, self._coefficients)
 
-    def coefficients(self, w: Tensor) -> tuple[Tensor, Tensor]:
-        """(..., scores, features), and the index's curves, (..., basis, BENDS)."""
-        wide, chosen = w[..., self.span].split([self.root[0].numel(), self.slots.shape[1]], -1)
-        wide = (self.root * wide.unflatten(-1, self.root.shape[1:])).sum(-2)
-        chosen = (self.contrasts * chosen) @ self.slots
-        if not self.indexed:
-            return torch.cat([wide, chosen], -1), wide[..., :0]
-        plain, direction, curve = wide.tensor_split([-BENDS - self.indexed, -BENDS], -1)
-        gap = wide.new_zeros(*wide.shape[:-1], self.indexed + BENDS)
-        index = nn.functional.pad(
-            direction[..., :1, :], (plain.shape[-1], BENDS + chosen.shape[-1])
-        )
-        return torch.cat([torch.cat([plain, gap, chosen], -1), index], -2), curve
+    def _coefficients(self, sites: Sites) -> tuple[Tensor, Tensor]:
+        regression: Regression = self.regression.value
+        total, count = regression.fixed, len(regression.variation)
 
-    def residual(self, w: Tensor, versions: Tensor, factors: Tensor) -> Tensor:
+        def gathered(weights: Tensor, which: slice) -> Tensor:
+            parts = weights[..., None, :] * regression.pattern[which].T
+            empty = parts.new_zeros(*parts.shape[:-1], total.shape[-1])
+            return empty.index_add(-1, regression.feature[which], parts)
+
+        if len(regression.feature) > count:
+            total = total + gathered(sites.vector(f"{self.name}_weights"), slice(count, None))
+        if count:
+            weights = sites.vector("effect_weights")
+            shaped = gathered(weights / spread_of(weights, regression.variation)[..., None], slice(count))
+            # A term of one arm moves the prognosis too, as far as it moves the effect.
+            size = sites["heterogeneity"][..., None] / self.unit
+            total = total + shaped * size.where(torch.arange(self.size, device=size.device)[:, None] == 0, 1)
+        return total, total @ self.projection
+
+    def residual(self, sites: Sites, read: Read, factors: Tensor) -> Tensor:
         """The encoder's half: (..., scores, rows), of about unit variance."""
-        explained = torch.addmm(self.projection[:, -1:], self.projection[:, :-1], factors)
-        return (self.coefficients(w)[0] / self.spread) @ (self.features(versions) - explained)
+        regression: Regression = self.regression.value
+        coefficients, route = self.coefficients(sites)
+        constant = coefficients @ regression.centre + route[..., -1:]
+        scores = coefficients @ regression.basis(read.values) - route[..., :-1] @ factors - constant
+        if regression.levels:
+            every = sites.vector(f"{self.name}_levels").split([len(one.values) for one in regression.levels], -1)
+            for levels, weights in zip(regression.levels, every, strict=True):
+                own = nn.functional.pad(weights, (0, 1))[..., levels.positions(read.x)]
+                scores = scores + levels.numbers.T * own[..., None, :]
+        return scores / self.spread
 
-    def restore(self, w: Tensor, residual: Tensor, factors: Tensor) -> Tensor:
-        """The head's half: the location under each basis function, (..., basis, rows)."""
-        coefficients, curve = self.coefficients(w)
-        route = coefficients @ self.projection
-        scores = torch.addcmul(route[..., :-1] @ factors + route[..., -1:], residual, self.spread)
-        if self.indexed:
-            scores = scores[..., :-1, :] + curve @ bends(scores[..., -1, :])
-        return scores + self.centre
+    def restore(self, sites: Sites, residual: Tensor, factors: Tensor) -> Tensor:
+        """The head's half: (..., scores, rows)."""
+        route = self.coefficients(sites)[1]
+        return torch.addcmul(route[..., :-1] @ factors + route[..., -1:], residual, self.spread)
 
-    def calibrate(self, w: Tensor, versions: Tensor, factors: Tensor) -> None:
+    def calibrate(self, sites: Sites, read: Read, factors: Tensor) -> None:
         """Regress the features on the factors, and measure what the scores have left."""
+        regression: Regression = self.regression.value
         design = torch.cat([factors, factors.new_ones(1, factors.shape[1])]).double()
         gram = design @ design.T + 1e-6 * design.shape[1] * torch.eye(len(design))
-        self.projection.copy_(
-            torch.linalg.solve(gram, design @ self.features(versions).double().T).T
-        )
-        left = self.residual(w, versions, factors).square().mean(-1).flatten(0, -2).mean(0)
-        self.spread *= left.sqrt().clamp_min(1e-3)[:, None]
+        features = (regression.basis(read.values) - regression.centre).double()
+        self.projection.copy_(torch.linalg.solve(gram, design @ features.T).T)
+        left = self.residual(Sites(sites), read, factors).square().mean(-1)
+        self.spread *= left.reshape(-1, self.size).mean(0).sqrt().clamp_min(1e-3)[:, None]

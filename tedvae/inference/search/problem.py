@@ -26,6 +26,7 @@ class Problem:
 
     rows: Tensor  # positions in the table that it was posed from
     x: Tensor
+    t: Tensor
     versions: Tensor  # (versions, rows)
     response: Tensor
     weight: Tensor
@@ -59,7 +60,7 @@ class Problem:
             distribution = likelihood.at(location)
             return distribution.mean, distribution.variance
 
-        data = rows.x[used], versions[:, used], response[used], rows.weight[used], coded
+        data = rows.x[used], rows.t[used], versions[:, used], response[used], rows.weight[used], coded
         dispersed = likelihood.support is not constraints.boolean
         return cls(used, *data, contrasts, scale, moments, likelihood.bounded, dispersed)
 

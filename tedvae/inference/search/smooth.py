@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tedvae.inference.adam import Adam
 from tedvae.inference.search.families import Family
 from tedvae.inference.search.problem import Problem
 from tedvae.model.features import VERSIONS, Smooth, distances, matern, squash
@@ -49,16 +50,15 @@ def learn_kernels(
     coding = coding - problem.mean(coding)[:, None]
     coding = coding / (2 * problem.mean(coding.square().sum(0)).sqrt())
     kernels = Kernels(*(part.clone().requires_grad_() for part in kernels[:4]), kernels.reads)
-    optimiser = torch.optim.Adam(kernels[:4], K("gplr", 0.2), betas=(0.8, 0.95), fused=True)
+    optimiser = Adam(list(kernels[:4]), (0.8, 0.95))
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = K("gplr", 0.2) * min(1, 2.5 * (1 - step / steps))
+        optimiser.rate = K("gplr", 0.2) * min(1, 2.5 * (1 - step / steps))
         rows = torch.as_tensor(rng.choice(len(target), min(BATCH, len(target)), replace=False))
         slope = _evidence_slope(kernels, places[:, rows], coding[:, rows], target[rows], gain[rows])
         with torch.enable_grad():
-            penalty = K("pen", 0.45) * kernels.sharpness.exp().sum() + (kernels.sharpness.exp() / K("ls0", 0.1)).log1p().sum((1, 2)) @ torch.tensor([K("lf", 0.), K("lg", 0.)]) + kernels.size.exp() @ torch.tensor([K("fpen", 0.5), K("gpen", 2.0)])
-            optimiser.zero_grad()
+            penalty = K("pen", 0.45) * kernels.sharpness.exp().sum() + (kernels.sharpness.exp() / K("ls0", 0.1)).log1p().sum((1, 2)) @ torch.tensor([K("lf", 0.5), K("lg", 1.)]) + kernels.size.exp() @ torch.tensor([K("fpen", 0.5), K("gpen", 2.0)])
             (penalty * (len(rows) / len(target)) ** K("ppow", 0) - slope).backward()
-        optimiser.step()
+        optimiser()
     return Kernels(*(part.detach() for part in kernels))
 
 

@@ -1,6 +1,7 @@
 """From a solved regression to the arrays that the model reads."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -59,8 +60,10 @@ def standardised(derived: Derived, problem: Problem) -> Derived:
 
 
 def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> Regression:
-    """The features and the prior of a solved regression. The intercepts are not among them."""
-    outputs, found = len(problem.coding), [f for n, f in solution.families.items() if n != "intercept"]
+    """The features and the prior of a solved regression. The average effects are not among them."""
+    outputs, found = len(problem.coding), list(solution.families.values())
+    level = {"outputs": [0], "contrasts": torch.ones(1, 1), "variance": torch.tensor([problem.unit**2])}
+    found = [replace(f, **level) if f is solution.families["intercept"] else f for f in found]
     terms = term_part(problem, dictionary, solution)
     parts = list({id(family.part): family.part for family in found}.values())
     basis = Basis(
@@ -91,7 +94,7 @@ def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> R
 def arrange(basis: Basis, values: Tensor, weight: Tensor, feature: Tensor, pattern: Tensor) -> Regression:
     """Centre the features, whose `values` are given, and put the effects' weights first."""
     share = weight / weight.sum()
-    centre = values @ share
+    centre = (values @ share) * (values != 1).any(1)  # the constant stays
     shapes_effect = (pattern[:, 1:] != 0).any(1)
     order = (~shapes_effect).int().argsort(stable=True)
     feature, pattern, count = feature[order], pattern[order], int(shapes_effect.sum())

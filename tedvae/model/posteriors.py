@@ -1,0 +1,149 @@
+"""q of the global sites. Each part turns standard normal noise into the values of some sites."""
+
+import math
+from contextlib import ExitStack
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor, nn
+from torch.special import log_ndtr, ndtr, ndtri
+
+from tedvae.model.sites import Site, Sites, constrain
+from tedvae.model.structure import Fixed, Gaussian
+
+Drawn = tuple[dict[str, Tensor], Tensor]  # values, and the log determinant of the map from noise
+
+
+class Diagonal(nn.Module):
+    """Independent normals, in each of some equally likely members. The first noise picks one."""
+
+    start: Tensor
+    stride: Tensor
+
+    def __init__(self, sites: list[Site], start: Tensor, sd: Tensor, stride: Tensor | None = None):
+        """`start` is (members, size). One step of the optimiser is a share of `stride`."""
+        super().__init__()
+        self.sites, self.size = sites, 1 + start.shape[1]
+        self.register_buffer("start", start.clone())
+        self.register_buffer("stride", (sd if stride is None else stride).expand_as(start).clone())
+        self.shift = nn.Parameter(torch.zeros_like(start))
+        self.log_scale = nn.Parameter(sd.log().expand_as(start).clone())
+
+    def forward(self, noise: Tensor) -> Drawn:
+        member = (ndtr(noise[..., 0]) * len(self.start)).long().clamp_max(len(self.start) - 1)
+        mean, log_scale = torch.addcmul(self.start, self.stride, self.shift), self.log_scale[member]
+        values, stretch = constrain(self.sites, mean[member] + log_scale.exp() * noise[..., 1:])
+        return values, stretch + log_scale.sum(-1)
+
+
+class Correlated(nn.Module):
+    """A full normal, in coordinates that undo the correlations that the search found.
+
+    If it has effect weights, the first noise gives their scale s, which is Weibull, and they are
+    normal given s. So the heterogeneity can lie near zero without pinning the weights.
+    """
+
+    gain: Tensor
+
+    def __init__(self, sites: list[Site], start: Gaussian, variation: Tensor, own: int, limits: Any):
+        """The last `own` coordinates learn spreads of their own. `limits` are the unit of the
+        site "heterogeneity", and the least and the most that its prior allows."""
+        super().__init__()
+        self.sites, self.start, self.limits = sites, Fixed((start, variation)), limits
+        self.effects, self.size = len(start.pull), 1 + len(start.pull) + len(start.mean)
+        self.shift = nn.Parameter(torch.zeros(self.size - 1))
+        self.log_spread = nn.Parameter(torch.zeros(1 + own))
+        self.weibull = nn.Parameter(torch.zeros(2)) if self.effects else None  # log scale, log shape
+        self.register_buffer("gain", torch.ones(()))
+
+    def forward(self, noise: Tensor) -> Drawn:
+        start, variation = self.start.value
+        first, shaping, rest = noise.split([1, self.effects, len(start.mean)], -1)
+        # The shared spread is known about as well as each coordinate's mean, so it moves slower.
+        spread, own = self.log_spread[0] / 4, self.log_spread[1:]
+        log_scale = spread + nn.functional.pad(own, (len(start.mean) - len(own), 0))
+        rest = torch.addcmul(self.shift[self.effects :], log_scale.exp(), rest)
+        flat = self.gain * start.mean + rest @ start.root.T
+        values, stretch = {}, log_scale.sum() + start.root.diagonal().log().sum()
+        if self.weibull is not None:
+            exponential = -log_ndtr(-first)
+            shape = self.weibull[1].exp()
+            s = (self.weibull[0] + exponential.log() / shape).clamp_min(-25).exp()
+            sharpen = (-2 * spread).exp()
+            precision = 1 + s.square() * start.precision * sharpen
+            pull = self.gain * start.pull + self.shift[: self.effects] * start.precision.sqrt()
+            turned = s * pull * sharpen / precision + shaping * precision.rsqrt()
+            flat = flat - (s * turned) @ start.coupling.T
+            weights = turned @ start.rotation.T
+            size = s[..., 0] * spread_of(weights, variation)
+            heterogeneity, bend = self.within_limits(size)
+            values = {"heterogeneity": heterogeneity, "effect_weights": weights}
+            by_noise = exponential - first.square() / 2 - exponential.log() - math.log(2 * math.pi) / 2
+            stretch = stretch - precision.log().sum(-1) / 2 + by_noise[..., 0] + (size / shape).log() + bend
+        others, more = constrain(self.sites, flat)
+        return values | others, stretch + more
+
+    def within_limits(self, size: Tensor) -> tuple[Tensor, Tensor | float]:
+        unit, low, high = self.limits
+        if math.isinf(high):
+            return low + unit * size, math.log(unit)
+        share = (unit * size / (high - low)).tanh() * 0.999
+        return low + (high - low) * share, math.log(unit) + (-share.square()).log1p()
+
+
+def spread_of(weights: Tensor, variation: Tensor) -> Tensor:
+    """The standard deviation between rows of the effects that `weights` shape."""
+    return ((weights @ variation * weights).sum(-1).clamp_min(0) + 1e-20).sqrt()
+
+
+class GlobalPosterior(nn.ModuleDict):
+    """Independent parts. That called "priors" holds the sites inside the priors of z."""
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.values())  # type: ignore[misc]
+
+    def _parts(self, noise: Tensor) -> dict[str, Drawn]:
+        pieces = noise.split([part.size for part in self.values()], -1)
+        return {name: part(piece) for (name, part), piece in zip(self.items(), pieces, strict=True)}
+
+    def at(self, noise: Tensor) -> Sites:
+        """The values that standard normal `noise` stands for."""
+        parts = self._parts(noise).values() if self else ()
+        return Sites({name: value for values, _ in parts for name, value in values.items()})
+
+    def even_noise(self, draws: int) -> Tensor:
+        """(draws, 1, size): of exact mean and variance, and stratified where it picks a scale."""
+        pieces = [torch.zeros(draws, 0)]
+        for part in self.values():
+            noise = torch.randn(draws, part.size)  # type: ignore[call-overload]
+            noise = noise - noise.mean(0)
+            noise = noise / noise.square().mean(0).sqrt().clamp_min(1e-9)
+            noise[:, 0] = ndtri((torch.randperm(draws) + 0.5) / draws)
+            pieces.append(noise)
+        return torch.cat(pieces, 1)[:, None]
+
+    def forward(self, tempering: float) -> Sites:
+        sites = Sites()
+        if not self:
+            return sites
+        standard = dist.Normal(next(self.parameters()).new_zeros(self.size), 1.0).to_event(1)
+        noise = pyro.sample("guide_noise", standard, infer={"is_auxiliary": True})
+        plates: dict[str, pyro.plate] = {}
+        for label, (values, stretch) in self._parts(noise).items():
+            described = {site.name: site for site in self[label].sites}  # type: ignore[union-attr]
+            with poutine.scale(scale=tempering if label == "priors" else 1.0):
+                pyro.factor(f"guide_{label}", -stretch.expand(noise.shape[:-1]), has_rsample=True)
+                for name, value in values.items():
+                    frames = described[name].plates if name in described else ()
+                    with ExitStack() as inside:
+                        for frame in frames:
+                            if frame.name not in plates:
+                                plates[frame.name] = pyro.plate(frame.name, frame.size, dim=frame.dim)
+                            inside.enter_context(plates[frame.name])
+                        batch = max((-frame.dim for frame in frames), default=noise.dim() - 1)
+                        sites[name] = pyro.sample(name, dist.Delta(value, event_dim=value.dim() - batch))
+        return sites
