@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tedvae import datasets, likelihoods, metrics, priors
+    from tedvae import datasets, extensions, likelihoods, metrics, priors
     from tedvae.arguments import UnknownValueWarning
     from tedvae.data.cells import DataError, DataWarning
     from tedvae.effects.overlap import OverlapError
     from tedvae.estimator import TEDVAE, NotFittedError, compare
     from tedvae.inference.svi import DivergenceError
     from tedvae.results import Estimate
+    from tedvae.state import NoRowsError
     from tedvae.storage.archive import FileFormatError
 
 __version__ = "0.1.0"
@@ -21,21 +22,24 @@ __all__ = [
     "DivergenceError",
     "Estimate",
     "FileFormatError",
+    "NoRowsError",
     "NotFittedError",
     "OverlapError",
     "UnknownValueWarning",
     "compare",
     "datasets",
+    "extensions",
     "likelihoods",
     "metrics",
     "priors",
 ]
 
-_MODULES = ("datasets", "likelihoods", "metrics", "plots", "priors")
+_MODULES = ("datasets", "likelihoods", "metrics", "plots", "priors", "extensions")
 _HOMES = {
     **dict.fromkeys(["TEDVAE", "NotFittedError", "compare"], "estimator"),
     "UnknownValueWarning": "arguments",
     **dict.fromkeys(["DataError", "DataWarning"], "data.cells"),
+    "NoRowsError": "state",
     "DivergenceError": "inference.svi",
     "Estimate": "results",
     "FileFormatError": "storage.archive",

@@ -14,7 +14,7 @@ from tedvae.data.columns import Labels
 from tedvae.data.identity import fingerprints, match
 from tedvae.data.rows import Rows
 from tedvae.data.schema import encode_weights
-from tedvae.data.study import Study, encode_study, with_copies
+from tedvae.data.study import Study, cluster_codes, encode_study, with_copies
 from tedvae.data.table import column, is_name
 from tedvae.state import Fit
 
@@ -61,7 +61,7 @@ def study(fit: Fit, data: Any, *, averaging: bool = True, **observed: Any) -> St
             raise _lacks(fit, lacking[0])
         if unclustered or fit.schema.independent:
             return new
-        return with_copies(new, expected=fit.study.copies > 0)
+        return with_copies(new, expected=bool(fit.training and fit.training.copies))
     if given:
         raise TypeError(f"{listed(given)} describe new rows, so pass data as well.")
     own = fit.study
@@ -74,10 +74,10 @@ def _new_study(
     fit: Fit, data: Any, given: dict[str, Any], unweighted: bool, unclustered: bool
 ) -> tuple[Study, list[str]]:
     """The rows, and the parts of the fit's design that could not be found for them."""
-    schema, own, frame = fit.schema, fit.study, fit.schema.frame(data)
+    schema, frame = fit.schema, fit.schema.frame(data)
     wanted = {
         "weights": not unweighted and _weighted(fit),
-        "cluster": not unclustered and own.clusters is not None and not own.copies,
+        "cluster": not unclustered and fit.facts.clustered,
     }
     for role in wanted:
         if wanted[role] and _has(frame, getattr(schema, role)):
@@ -87,6 +87,7 @@ def _new_study(
     lacking = [role for role in wanted if wanted[role] and role not in given]
     if not sure:
         return new, lacking
+    own = fit.study
     if "weights" in lacking:
         new.rows = new.rows._replace(weight=own.rows.weight[new.source])
     if "cluster" in lacking and own.clusters is not None:
@@ -118,6 +119,8 @@ def _recognise(
 
     If so, and `x` lacks the cluster, it is given theirs.
     """
+    if fit.training is None:
+        return torch.full((len(x),), -1), False
     own, absent = fit.study, fit.schema.absent(x)
     mine, theirs = [x[:, ~absent]], [own.rows.x[:, ~absent]]
     if rows is not None:
@@ -129,7 +132,7 @@ def _recognise(
 
 
 def _weighted(fit: Fit) -> bool:
-    return fit.schema.weights is not None or bool((fit.study.rows.weight != 1).any())
+    return fit.schema.weights is not None or fit.facts.weighted
 
 
 def _has(frame: pd.DataFrame, name: Any) -> bool:
@@ -181,3 +184,23 @@ def treatments(fit: Fit, given: Any, index: pd.Index) -> Tensor:
     if t.isnan().any():
         raise DataError(f"No treatment is given for rows {listed(index[t.isnan().numpy()])}.")
     return t
+
+
+def clusters(fit: Fit, data: Any, cluster: Any) -> Tensor | None:
+    """The clusters of rows that need only covariates, found as `study` finds them."""
+    if cluster is False:
+        return None
+    if data is None:
+        return study(fit, None, cluster=cluster).clusters
+    frame, name = fit.schema.frame(data), fit.schema.cluster
+    if cluster is None and name is not None and name not in frame:
+        raise DataError(
+            f"The fit has cluster={name!r}, and the data has no column {name!r}. Give these rows "
+            "theirs with cluster=, or pass cluster=False to do without."
+        )
+    if cluster is None and name is None:
+        return fit.training.clusters if fit.training and frame.index.equals(fit.training.index) else None
+    bare = not isinstance(data, pd.DataFrame)
+    return cluster_codes(column(frame, name if cluster is None else cluster, "cluster", bare))
+
+

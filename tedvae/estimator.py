@@ -30,7 +30,7 @@ from tedvae.results import Checks, Elpd, Estimate, Replicates, Summary, critical
 from tedvae.settings import PAPER, Settings
 from tedvae.sklearn_protocol import ScikitLearn
 from tedvae.state import Fit
-from tedvae.storage import archive
+from tedvae.storage import saving
 
 Cost = float | Mapping[Any, float]
 
@@ -118,8 +118,8 @@ class TEDVAE(Settings, ScikitLearn):
     def cate_batches(self, data: Any, **options: Any) -> Iterator[pd.DataFrame]:
         """`cate` of a Parquet data set, a batch at a time, indexed by row number."""
         dataset = streaming.open_dataset(data)
-        columns = [name for name in self.state.schema.names if name in dataset.schema.names]
-        whole = len(columns) == len(self.state.schema.names)
+        columns = self.state.schema.needed(dataset.schema.names)
+        whole = set(columns) <= set(dataset.schema.names)
         return (
             self.cate(part, **options)
             for part in streaming.frames(dataset, columns if whole else None)
@@ -192,16 +192,22 @@ class TEDVAE(Settings, ScikitLearn):
         if by_row:
             pairs = pd.MultiIndex.from_product([index.to_flat_index(), labels])
             return effects.row_curves(fit, x, t, pairs, level)
-        weight, clusters = arguments.weights(fit, data, weights), _clusters(fit, data, cluster)
+        weight, clusters = arguments.weights(fit, data, weights), arguments.clusters(fit, data, cluster)
         return effects.average_curve(fit, x, weight, clusters, t, labels, level)
 
     # Factors and roles
 
-    def factors(self, data: Any = None) -> pd.DataFrame:
-        """Posterior means of z_t, z_c and z_y."""
+    def factors(self, data: Any = None, *, sd: bool = False) -> pd.DataFrame:
+        """Posterior means of z_t, z_c and z_y. `attrs["meanings"]` says what each dimension is.
+
+        With `sd`, the means are under "mean", and their standard deviations under "sd".
+        """
         x, index, _ = arguments.covariates(self.state, data)
-        values = self.state.posterior.factors(x).double().numpy()
-        return pd.DataFrame(values, index, blocks.factor_names(self.state))
+        return blocks.factors(self.state, x, index, sd)
+
+    def dimensions(self) -> pd.DataFrame:
+        """What each dimension of z_t, z_c and z_y is."""
+        return blocks.dimensions(self.state)
 
     def columns(self) -> pd.DataFrame:
         """How each covariate was read, and why any was left out."""
@@ -232,7 +238,7 @@ class TEDVAE(Settings, ScikitLearn):
         """A value, a verdict and a sentence for each diagnostic; by arm, if there are several."""
         fit, study = self.state, arguments.study(self.state, data, **observed)
         if not fit.schema.has_arms:
-            pairs = {None: torch.tensor(np.nanquantile(fit.study.rows.t, [0.1, 0.9])).float()}
+            pairs = {None: fit.facts.doses[[10, 90]]}
         else:
             labels = headline.default_pairs(fit, treated, control)
             pairs = {arm: fit.schema.pair(arm, base)[1] for base, arm in labels}
@@ -297,11 +303,11 @@ class TEDVAE(Settings, ScikitLearn):
         x, index, _ = arguments.covariates(self.state, data)
         return pd.Series(density.covariate_density(self.state, x), index, name="log_density")
 
-    def to_arviz(self, *, draws: int = 200) -> Any:
+    def to_arviz(self, data: Any = None, *, draws: int = 200, **observed: Any) -> Any:
         """Posterior, prior, both predictives, log likelihood and observed data, for ArviZ."""
         from tedvae.criticism.inference_data import to_arviz
 
-        return to_arviz(self.state, draws)
+        return to_arviz(self.state, arguments.study(self.state, data, averaging=False, **observed), draws)
 
     # Decisions
 
@@ -402,20 +408,21 @@ class TEDVAE(Settings, ScikitLearn):
             }
         rows = arguments.study(self.state, data, **observed).rows
         rows = rows._replace(x=known(rows.x), t=rows.t.clone(), y=rows.y.clone())
-        return rows.reweighted(self.state.row_weight if data is None else 1).to(
-            self.state.settings.device
-        )
+        return rows.reweighted(self.state.row_weight).to(self.state.settings.device)
 
     # Saving
 
-    def save(self, path: str | Path) -> None:
-        """Write the fit, with its training rows, to one file: whole, or not at all."""
-        archive.save(self.state, Path(path))
+    def save(self, path: str | Path, *, rows: bool = True) -> None:
+        """Write the fit to one file: whole, or not at all.
+
+        With `rows=False` the training rows stay out, and calls that need them say so.
+        """
+        saving.save(self.state, Path(path), rows)
 
     @classmethod
     def load(cls, path: str | Path, *, device: str = "cpu", **custom: Any) -> Self:
         """Read a saved fit. Custom parts are passed again, as in `likelihood=Mine()`."""
-        fit = archive.load(Path(path), device, custom)
+        fit = saving.load(Path(path), device, custom)
         opened = cls(
             **{field.name: getattr(fit.settings, field.name) for field in fields(Settings)}
         )
@@ -429,32 +436,16 @@ class TEDVAE(Settings, ScikitLearn):
         schema, t = fit.schema, None
         if treatment is not None:
             t = arguments.treatments(fit, treatment, index)
-            return replicate(fit, x if posterior else None, index, draws, seed, intervention=t)
+            return replicate(fit, x, index, draws, seed, prior=not posterior, intervention=t)
         if posterior and data is None:
             t = fit.study.rows.t
         elif posterior and schema.treatment.name in (frame := schema.frame(data)):
             t = schema.encode_t(column(frame, schema.treatment.name, "treatment"))
-        return replicate(fit, x if posterior else None, index, draws, seed, observed=t)
+        return replicate(fit, x, index, draws, seed, prior=not posterior, observed=t)
 
     def __repr__(self) -> str:
         changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v != getattr(Settings, k))
         return f"TEDVAE({', '.join(changed)})"
-
-
-def _clusters(fit: Fit, data: Any, cluster: Any) -> torch.Tensor | None:
-    """The clusters of rows that need only covariates, found as `arguments.study` finds them."""
-    if data is None or cluster is False:
-        return arguments.study(fit, None, cluster=cluster).clusters
-    frame, name = fit.schema.frame(data), fit.schema.cluster
-    if cluster is None and name is not None and name not in frame:
-        raise DataError(
-            f"The fit has cluster={name!r}, and the data has no column {name!r}. Give these rows "
-            "theirs with cluster=, or pass cluster=False to do without."
-        )
-    if cluster is None and name is None:
-        return fit.study.clusters if frame.index.equals(fit.study.index) else None
-    bare = not isinstance(data, pd.DataFrame)
-    return cluster_codes(column(frame, name if cluster is None else cluster, "cluster", bare))
 
 
 def compare(

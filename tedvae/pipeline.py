@@ -24,7 +24,7 @@ from tedvae.inference.svi import USUAL_STEPS, InMemory, Progress, Schedule, Shar
 from tedvae.isolation import isolated
 from tedvae.model import architectures
 from tedvae.model.blueprint import Blueprint
-from tedvae.predictive import landmarks
+from tedvae.data.facts import Facts
 from tedvae.settings import Settings
 from tedvae.state import Fit, variables
 from tedvae.storage.checkpoints import Checkpoints
@@ -55,7 +55,7 @@ def fit_study(
     """Train on `shards`, or else on the rows of `study`."""
     schema.require_counts(*study.rows[1:])
     device = _device(settings.device)
-    checkpoints = Checkpoints(checkpoint, settings, study)
+    checkpoints = Checkpoints(checkpoint, settings, study, schema.roles)
     fit, progress = checkpoints.resume() or (_begin(settings, schema, study), Progress())
     fit.history = progress.history
     checkpoints.write(fit, progress)
@@ -105,7 +105,7 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             # More rows sharpen the weights but not the choice of terms, so intervals stop narrowing.
             counted = min(study.total, MOST_GAIN * sample.total)
         row_weight *= counted / study.total
-        fit = Fit(settings, schema, study, seed, blueprint, row_weight, *landmarks(study.rows))
+        fit = Fit(settings, schema, study, seed, blueprint, row_weight, Facts.of(schema, study.rows, study.clusters is not None and not study.copies))
         fit.build()
         times = counted / sample.total
         if found:
@@ -170,7 +170,7 @@ def _effort(fit: Fit) -> tuple[int, int]:
     """The least steps, and the draws in each. The further from the start, the more are needed."""
     settings, structure = fit.settings, fit.blueprint.structure
     # A user's sample statements are written for one draw at a time.
-    own_sites = bool(settings.extensions) or bool({"priors", "weight_priors"} & {*fit.model.posterior})
+    own_sites = fit.model.has_users_sites
     if structure is None:
         return 1000, 1 if own_sites else fit.blueprint.members
     priors = (settings.prior_t, settings.prior_c, settings.prior_y, settings.weight_prior)

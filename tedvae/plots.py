@@ -66,9 +66,8 @@ def _effect_label(fit: TEDVAE) -> str:
 
 
 def history(fit: TEDVAE, ax: Axes | None = None) -> Axes:
-    """Each term of the loss, less its final value, without the auxiliary weights."""
+    """Each term of the loss, less its final value."""
     terms = fit.history.drop(columns=["loss", "aux_t", "aux_y"])
-    terms["weights"] /= 1 + fit.module.alpha_y
     ax = _axes(ax, "step", "nats per row above the final value")
     ax.plot(terms - terms.iloc[-1], label=list(terms.columns))
     ax.legend(frameon=False, ncols=2)
@@ -208,7 +207,7 @@ def prior_sensitivity(
 def loadings(fit: TEDVAE, ax: Axes | None = None) -> Axes:
     """Correlations of covariates with factors. Scores and idle dimensions are left out."""
     table = fit.loadings()
-    named = blocks.factor_contents(fit.state).isin(["factor", "free"])
+    named = blocks.dimensions(fit.state)["kind"].isin(["factor", "free"])
     table = table.loc[:, named] if named.any() else table
     table = table[table.abs().max(axis=1).rank(ascending=False, method="first") <= MOST_NAMES]
     ax = _axes(ax, "", "", 1.5 + 0.17 * len(table))
@@ -303,7 +302,7 @@ def predictive(fit: TEDVAE, ax: Axes | None = None) -> Axes:
     state = fit.state
     some = state.study.rows.take(slice(None, None, 1 + len(state.study.index) // MOST_POINTS))
     some, outcome = some.take(some.complete), state.schema.outcome
-    drawn = simulate(state, some.x, len(some.x), 24, ["y"], some.t)["y"]
+    drawn = simulate(state, some.x, 24, ["y"], some.t)["y"]
     y, replicated = (outcome.to_user(values.double().numpy()) for values in (some.y, drawn))
     low, high = np.quantile(np.append(y, replicated[0]), [0.002, 0.995])
     edges = (

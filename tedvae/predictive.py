@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import math
-import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
@@ -24,7 +23,6 @@ from tedvae.model.encoders import Encoder
 from tedvae.model.program import Model
 
 CHUNK_CELLS = 2**17  # draws times rows in one pass
-STAND_INS = 8  # training values tried in place of an unknown one
 UNKNOWN_SPREAD = 1.25  # an unknown value need not act like any that was seen
 
 
@@ -34,24 +32,17 @@ def centred_noise(count: int, *shape: int) -> Tensor:
     return (noise - noise.mean(0)) * (count / max(count - 1, 1)) ** 0.5
 
 
-def landmarks(rows: Rows) -> tuple[Tensor, Tensor]:
-    """Values of each column to stand in for unknown ones, in random order; and percentiles of t."""
-    levels = (torch.arange(STAND_INS) + 0.5) / STAND_INS
-    x = rows.x[:: 1 + len(rows.x) // 10_000]
-    values = x.nanquantile(levels, 0, interpolation="nearest")
-    doses = np.nanquantile(rows.t.numpy(), np.linspace(0, 1, 101), method="nearest")
-    return values.gather(0, torch.rand(values.shape).argsort(0)), torch.from_numpy(doses)
-
-
 class Posterior:
     """Fixed draws from a trained model. In `x`, infinity marks a value unlike any in training."""
 
-    def __init__(self, model: Model, draws: int, num_samples: int, stand_ins: Tensor, seed: int):
+    def __init__(self, model: Model, draws: int, members: int, num_samples: int, stand_ins: Tensor, seed: int):
+        """Draws take the `members` in turn."""
+        self.members = members
         self.model, self.seed, self.stand_ins = model, seed, stand_ins
         self.device, self.uncertain = model.decoder.typical.device, len(model.posterior) > 0
         self.size = draws if self.uncertain else 1
         with isolated(seed, self.device):
-            self.sites = model.posterior.at(model.posterior.even_noise(self.size).to(self.device))
+            self.sites = model.posterior.at(model.posterior.even_noise(self.size, members).to(self.device))
             self.noise = {
                 encoder: centred_noise(num_samples, self.size, encoder.dim, 1).to(self.device)
                 for encoder in (model.encoder_c, model.encoder_y)
@@ -104,7 +95,7 @@ class Posterior:
                 [predict(x[rows].where(~unknown[rows], row), *rest) for row in self.stand_ins.to(x)]
             )
             draws = torch.arange(self.size)
-            mixed = tries[draws % STAND_INS, ..., draws, :].movedim(0, -2)
+            mixed = tries[draws % len(tries), ..., draws, :].movedim(0, -2)
             spread = mixed - mixed.mean(-2, keepdim=True)
             result[..., rows] = tries.mean(0).mean(-2, keepdim=True) + UNKNOWN_SPREAD * spread
         return result

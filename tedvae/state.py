@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tedvae import likelihoods
 from tedvae.data.columns import Column, Labels
+from tedvae.data.facts import Facts
 from tedvae.data.inputs import Inputs
 from tedvae.data.schema import Schema
 from tedvae.data.study import Study
@@ -33,8 +34,7 @@ class Fit:
     seed: int
     blueprint: Blueprint
     row_weight: float  # turns the user's weights into the likelihood's
-    stand_ins: Tensor  # (a few, columns of x): typical values, tried in place of unknown ones
-    doses: Tensor  # the percentiles 0 to 100 of t
+    facts: Facts
     history: list[dict[str, float]] = field(default_factory=list)
     model: Model = field(init=False)
 
@@ -58,7 +58,8 @@ class Fit:
     def draw(self, num_draws: int, num_samples: int) -> Posterior:
         """`num_draws` is per member, as in the settings."""
         draws = num_draws * self.settings.members
-        return Posterior(self.model, draws, num_samples, self.stand_ins, self.seed)
+        members = 1 if self.blueprint.structure else self.blueprint.members  # a search pools them
+        return Posterior(self.model, draws, members, num_samples, self.facts.stand_ins, self.seed)
 
     def with_draws(self, num_draws: int) -> Fit:
         """The same model, summarised by another number of posterior draws."""

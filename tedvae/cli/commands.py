@@ -78,7 +78,7 @@ def fit(options: Namespace) -> Result:
         ) as model:
             findings = report.Findings(model, options.level)
             page = report.render(findings, options.file.name)
-            chunks = [rows] if rows else source.chunks(model.state.schema.names, options.keep)
+            chunks = [rows] if rows else source.chunks(model.state.schema.needed(()), options.keep)
             pairs = headline.default_pairs(model.state)
             _publish(
                 model, _effects(model, chunks, pairs, options, Counter()), page, paths, options
@@ -157,7 +157,7 @@ def predict(options: Namespace) -> Result:
     model, unknown = TEDVAE.load(options.model), Counter[Any]()
     pairs = headline.default_pairs(model.state, options.treated, options.control)
     source = _source(options, _labels_as_fitted(model))
-    chunks = source.chunks(model.state.schema.names, options.keep)
+    chunks = source.chunks(model.state.schema.needed(()), options.keep)
     with replacing(options.out, overwrite=options.overwrite) as partial:
         count = output.write(_effects(model, chunks, pairs, options, unknown), partial)
         if not count:

@@ -69,7 +69,7 @@ def check(fit: Fit, study: Study, statistics: Statistics, draws: int, of: Any = 
 
 def _outcome_by_arm(fit: Fit, study: Study, statistics: Statistics, draws: int) -> dict:
     functions, rows, outcome = _functions(statistics), study.rows, fit.schema.outcome
-    simulated = simulate(fit, rows.x, len(rows.x), draws, ["y"], rows.t)["y"]
+    simulated = simulate(fit, rows.x, draws, ["y"], rows.t)["y"]
     y = outcome.to_user(torch.cat([rows.y[None], simulated]).double().numpy())
     y[0] = np.where(np.abs(y[0]) < 1e-6 * outcome.scale, 0, y[0])  # zeros survive standardising
     return {

@@ -39,7 +39,7 @@ def log_likelihood(fit: Fit, rows: Rows) -> Tensor:
 
     if likelihood.has_zeros:
         return density + is_zero(rows.y) * math.log(outcome.scale)
-    heaped = is_zero(fit.study.rows.y).float().mean() > 0.01
+    heaped = fit.facts.zeros > 0.01
     return density + heaped * is_zero(rows.y) * math.log(outcome.resolution)
 
 

@@ -94,7 +94,7 @@ def _inputs(fit: Fit, study: Study) -> Tensor:
 
 def convergence(fit: Fit) -> Line:
     history = pd.DataFrame(fit.history)
-    loss = history["loss"].to_numpy() / (1 + max(fit.model.alpha_t, fit.model.alpha_y))
+    loss = history["loss"].to_numpy()
     # Against the earlier best, because rare large outcomes make the loss jitter.
     late = max(loss[: len(loss) * 2 // 3].min() - loss[-1], 0)
     detail = f"The last third of training lowered the loss by {late:.3f} nats per row."
@@ -104,12 +104,12 @@ def convergence(fit: Fit) -> Line:
 
 
 def agreement(fit: Fit, study: Study, pair: Tensor) -> Line:
-    """Members choose their own terms, so they differ, but not by far more than their doubt."""
-    if fit.model.members == 1:
-        return Line(np.nan, "skipped", "There is only one member.")
+    """Members have networks of their own, so they differ, but not by far more than their doubt."""
+    if fit.posterior.members == 1:
+        return Line(np.nan, "skipped", "The fit has one posterior, so no members can differ.")
     x = study.rows.x[:: 1 + len(study.index) // 2000]
     draws = sum((b - a).sum(1) for a, b in fit.posterior.outcomes(x, pair[:, None]))
-    draws = torch.as_tensor(draws).view(-1, fit.model.members)
+    draws = torch.as_tensor(draws).view(-1, fit.posterior.members)
     ratio = float((1 + draws.mean(0).var() / draws.var(0).mean()).sqrt())
     detail = f"The members' average effects have an R-hat of {ratio:.2f}."
     return _judged(ratio, ratio > 2, detail, "They extrapolate differently: look at overlap.")

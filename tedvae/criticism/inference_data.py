@@ -5,47 +5,57 @@ from typing import Any
 import arviz
 import numpy as np
 import torch
+from torch import Tensor
 
-from tedvae.criticism import checks, comparison
+from tedvae.criticism import comparison
+from tedvae.criticism.replicates import simulate
+from tedvae.data.study import Study
 from tedvae.state import Fit
 
 
-def to_arviz(fit: Fit, draws: int) -> Any:
-    """Members are the chains. Only rows with a treatment and an outcome are included."""
-    study, schema, chains = fit.study.take(fit.study.rows.complete), fit.schema, fit.model.members
+def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
+    """Only rows with a treatment and an outcome are included. Draw k is the same in every group
+    of the posterior. Draws are independent, and are dealt into one chain per member."""
+    study, schema, chains = study.take(study.rows.complete), fit.schema, fit.settings.members
     rows, each = study.rows, max(draws // chains, 2)
-    if fit.posterior.uncertain:  # every group then has the same draws
-        fit = fit.with_draws(each)
+    fit, draws = fit.with_draws(each), each * chains
     t_name, y_name = str(schema.treatment.name), str(schema.outcome.name)
-    sites = ["z_t", "z_c", "z_y", "t", "y"]
+    named = [name for name in fit.posterior.sites if not name.endswith(("_weights", "_levels")) or name not in fit.model.prior]
+    named.sort(key=lambda name: name not in ("average_effect", "heterogeneity", "noise"))
+    blocks = [f"z_{block}" for block in "tcy" if getattr(fit.model, f"encoder_{block}").dim]
+    arms = torch.arange(schema.kind.size).float()[:, None]
 
-    def by_chain(values: torch.Tensor) -> np.ndarray:
+    def by_chain(values: Tensor) -> np.ndarray:
         """From (draws, ...), in which members alternate, to (chain, draw, ...)."""
-        values = values.expand(each * chains, *values.shape[1:])
+        values = values.expand(draws, *values.shape[1:])
         return values.unflatten(0, (each, chains)).transpose(0, 1).double().numpy()
 
-    def groups(x: torch.Tensor | None, t: torch.Tensor | None) -> tuple[dict, dict]:
-        drawn = checks.simulate(fit, x, len(rows.x), each * chains, sites, t)
-        values = {site: by_chain(value) for site, value in drawn.items()}
-        latent = {site: values[site] for site in sites[:3] if values[site].size}
-        return latent, {
-            t_name: schema.treatment.to_user(values["t"]),
-            y_name: schema.outcome.to_user(values["y"]),
-        }
+    def groups(prior: bool) -> tuple[dict, dict]:
+        def run(names: list[str], t: Tensor | None) -> dict[str, Tensor]:
+            return simulate(fit, rows.x, draws, names, t, None, fit.posterior, prior)
 
-    prior, prior_predictive = groups(None, None)
-    posterior, posterior_predictive = groups(rows.x, rows.t)
+        drawn = run([*named, *blocks, "t", "y"], None if prior else rows.t)
+        values = {name: by_chain(value) for name, value in drawn.items()}
+        latent = {name: values[name] for name in named}
+        if schema.has_arms:
+            if prior:  # one seed gives every arm the same draws
+                outcomes = torch.stack([run(["mean"], arm.expand(len(rows.x)))["mean"] for arm in arms])
+            else:
+                outcomes = torch.cat(list(fit.posterior.outcomes(rows.x, arms)), -1)
+            effects = by_chain((outcomes[1:] - outcomes[0]).permute(1, 2, 0)) * schema.outcome.scale
+            latent |= {"mean_cate": np.average(effects, 2, rows.weight.numpy()), "cate": effects}
+        observable = {t_name: schema.treatment.to_user(values["t"]), y_name: schema.outcome.to_user(values["y"])}
+        return latent | {name: values[name] for name in blocks}, observable
+
+    (prior, prior_predictive), (posterior, posterior_predictive) = groups(True), groups(False)
     coords: dict[str, Any] = {
         "row": study.index.to_flat_index() if study.index.is_unique else np.arange(len(rows.x))
     }
     dims = {name: ["row"] for name in (t_name, y_name)}
-    dims |= {site: ["row", f"{site}_factor"] for site in posterior}
+    dims |= {site: ["row", f"{site}_factor"] for site in blocks}
     if schema.has_arms:
-        arms = torch.arange(len(schema.arms)).float()[:, None]
-        outcomes = torch.cat(list(fit.posterior.outcomes(rows.x, arms)), -1)
-        effects = by_chain((outcomes[1:] - outcomes[0]).permute(1, 2, 0)) * schema.outcome.scale
-        posterior |= {"cate": effects, "mean_cate": np.average(effects, 2, rows.weight.numpy())}
         dims |= {"cate": ["row", "arm"], "mean_cate": ["arm"]}
+        dims |= {"average_effect": ["arm"]} if schema.kind.effects > 1 else {}
         coords["arm"] = schema.arms[1:]
     observed = {t_name: (schema.treatment, rows.t), y_name: (schema.outcome, rows.y)}
     data: dict[str, Any] = {

@@ -1,6 +1,10 @@
 """Replicated data from the model, in the user's terms."""
 
-import math
+from contextlib import nullcontext
+import pyro
+from tedvae.model.program import Model
+from tedvae.model.sites import Sites
+from tedvae.predictive import Posterior
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,63 +25,83 @@ MOST_CELLS = 5e8
 
 def simulate(
     fit: Fit,
-    x: Tensor | None,
-    rows: int,
+    x: Tensor,
     draws: int,
-    sites: Sequence[str],
+    names: Sequence[str],
     t: Tensor | None = None,
     seed: int | None = None,
+    posterior: Posterior | None = None,
+    prior: bool = False,
 ) -> dict[str, Tensor]:
-    """Values of `sites`, (draws, rows, ...): from the prior, or from the posterior given `x`.
+    """Values of the sites `names`, (draws, ...), for rows like `x`; "mean" is that of y.
 
+    They come from the `prior`, or else from the posterior given `x`: by default from new draws.
     y is drawn under `t` where that is given and not NaN. The site "t" is simulated all the same.
     """
     model, device = fit.model, fit.posterior.device
-    cells = draws * rows * (len(fit.schema.covariates) if "x" in sites else 1)
+    cells = draws * len(x) * (len(fit.schema.covariates) if "x" in names else 1)
     if not 0 < cells <= MOST_CELLS:
         raise ValueError(
-            f"{draws} draws of {rows:,} rows make {cells:,} cells. Ask for 1 to {MOST_CELLS:,.0f}."
+            f"{draws} draws of {len(x):,} rows make {cells:,} cells. Ask for 1 to {MOST_CELLS:,.0f}."
         )
-    parts: dict[str, list[Tensor]] = {site: [] for site in sites}
+    size = 1 if model.has_users_sites else max(min(2**16 // len(x), 16), 1)
+    parts: dict[str, list[Tensor]] = {name: [] for name in names}
     with isolated(fit.seed if seed is None else seed, device):
-        given = None if x is None else known(x).to(device)
-        for _ in range(math.ceil(draws / model.members)):
-            program = model.model
-            if given is not None:
-                program = poutine.replay(program, poutine.trace(model.guide).get_trace(given))
-            observed = None if "x" in sites else given  # observing x only saves drawing it
-            if t is not None:
-                program = _under(program, t.to(device), observed, rows)
-            trace: Any = poutine.trace(program).get_trace(observed, rows=rows)
-            for site in sites:
-                parts[site].append(trace.nodes[site]["value"].cpu())
-    return {site: torch.cat(values)[:draws] for site, values in parts.items()}
+        x = known(x).to(device)
+        noise = torch.randn(draws, 1, model.posterior.size, device=device)
+        every = posterior.sites if posterior else model.posterior.at(noise)
+        for first in range(0, draws, size):
+            count = min(size, draws - first)
+            # A user's sample statements are written for one draw at a time.
+            some: Any = (first, 0) if size == 1 else slice(first, first + count)
+            with nullcontext() if size == 1 else pyro.plate("draws", count, dim=-2):
+                sites = None if prior else Sites({name: value[some] for name, value in every.items()})
+                nodes = _run(model, sites, x, None if t is None else t.to(device), "x" in names)
+            for name in names:
+                value = nodes["y"]["fn"].mean if name == "mean" else nodes[name]["value"]
+                if size == 1:
+                    value = value[None]
+                elif name in every:
+                    value = value[:, 0]
+                elif name.startswith("z_"):
+                    value = value.expand(count, -1, -1)
+                parts[name].append(value.cpu())
+    return {name: torch.cat(values) for name, values in parts.items()}
 
 
-def _under(program: Callable, t: Tensor, x: Tensor | None, rows: int) -> Callable:
-    if t.isnan().any():
-        trace: Any = poutine.trace(program).get_trace(x, rows=rows)
-        t = t.where(~t.isnan(), trace.nodes["t"]["value"])
-    return poutine.do(program, {"t": t})
+def _run(model: Model, sites: Sites | None, x: Tensor, t: Tensor | None, new_x: bool) -> Any:
+    program: Callable = model.model
+    if sites is not None:
+        encoders = {f"z_{block}": getattr(model, f"encoder_{block}") for block in "tcy"}
+        with pyro.plate("rows", len(x), dim=-1):
+            z = {name: pyro.sample(name, one(sites, model.features(x))) for name, one in encoders.items()}
+        program = poutine.condition(program, sites | z)
+    given = {"like": x} if new_x else {"x": x}  # observing x only saves drawing it
+    if t is not None and t.isnan().any():
+        t = t.where(~t.isnan(), poutine.trace(program).get_trace(**given).nodes["t"]["value"])
+    if t is not None:
+        program = poutine.do(program, {"t": t})
+    return poutine.trace(program).get_trace(**given).nodes
 
 
 def replicate(
     fit: Fit,
-    x: Tensor | None,
+    x: Tensor,
     index: pd.Index,
     draws: int,
     seed: int | None = None,
     *,
+    prior: bool = False,
     intervention: Tensor | None = None,
     observed: Tensor | None = None,
 ) -> Replicates:
     """From the prior, or the posterior given `x`. `observed` treatments bear on `.y` alone."""
     schema = fit.schema
-    values = simulate(fit, x, len(index), draws, "xty", intervention, seed)
+    values = simulate(fit, x, draws, "xty", intervention, seed, prior=prior)
     t = values["t"] if intervention is None else intervention.expand(draws, -1)
     y = values["y"]
     if intervention is None and observed is not None:
-        y = simulate(fit, x, len(index), draws, "y", observed, seed)["y"]
+        y = simulate(fit, x, draws, "y", observed, seed)["y"]
 
     def table(cells: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(cells, columns=index).rename_axis("draw")
@@ -100,8 +124,7 @@ def _covariate(fit: Fit, position: int, drawn: Tensor) -> np.ndarray:
     column = fit.schema.covariates[position]
     if not isinstance(column, Quantity):
         return column.decode(drawn.numpy())
-    least = column.to_user(float(np.nanmin(known(fit.study.rows.x[:, position]).numpy())))
-    if least > -1e-5 * column.scale and not column.dates:
+    if position in fit.facts.never_negative:
         drawn = drawn.double().clamp_min(column.to_model(0.0))
         values = column.decode(drawn.numpy(), observed=column.whole)
         return np.abs(values) if values.dtype.kind == "f" else values  # rounding leaves -1e-17

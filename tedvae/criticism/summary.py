@@ -5,6 +5,8 @@ from tedvae.data.cells import listed
 from tedvae.data.columns import Labels
 from tedvae.effects.headline import Answer
 from tedvae.effects.sampling import assigned_whole
+from tedvae.priors import describe
+from tedvae.settings import NAMED_PRIORS
 from tedvae.results import Summary, number
 from tedvae.state import Fit
 
@@ -47,9 +49,14 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
             f"{role}: {listed([name for name, r in schema.roles.items() if r == role], 30)}"
             for role in dict.fromkeys(schema.roles.values())
         )
+    if named := [name for name in NAMED_PRIORS.values() if name in fit.model.prior]:
+        lines["Priors"] = "; ".join(f"{n} ~ {describe(fit.model.prior[n]())}" for n in named)
+        lines["Priors"] += " (on the scale of the link)" * (schema.outcome.likelihood.units != "standardised")
+    if added := [repr(extension) for extension in fit.model.offset.extensions]:
+        lines["Extensions"] = ", ".join(added)
     lines["Blocks"] = _blocks(fit)
     lines["Training"] = (
-        f"{fit.history[-1]['step']:,} SVI steps, members: {fit.model.members}, seed: {fit.seed}"
+        f"{fit.history[-1]['step']:,} SVI steps, members: {fit.settings.members}, seed: {fit.seed}"
     )
     if not fit.posterior.uncertain:
         lines["Intervals"] = "none, because these networks have no uncertainty about their weights"
@@ -90,7 +97,7 @@ def _covariates(fit: Fit) -> str:
 
 
 def _blocks(fit: Fit) -> str:
-    contents = blocks.factor_contents(fit)
+    contents = blocks.dimensions(fit)["kind"]
     lines = []
     for block in ("z_t", "z_c", "z_y"):
         kinds = contents[contents.index.str.startswith(block)].value_counts(sort=False)
@@ -99,7 +106,7 @@ def _blocks(fit: Fit) -> str:
             for kind, size in kinds.items()
         )
         lines.append(f"{block}: {', '.join(parts) or 'empty'}")
-    if fit.start is None:
+    if fit.blueprint.structure is None:
         lines.append(
             "not disentangled, which takes the default encoders with room for their scores"
         )

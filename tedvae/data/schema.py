@@ -27,7 +27,6 @@ from tedvae.treatments import Arms, Treatment
 
 LEAST_ROWS = 20
 LEAST_ARM_ROWS = 5
-COVARIATE_RANGE = 30.0  # standard deviations
 
 
 @dataclass
@@ -44,6 +43,7 @@ class Schema:
     cluster: Any = None
     independent: bool = False  # by cluster=False: equal rows are separate units, not copies
     missing: dict[Any, int] = field(default_factory=dict)  # empty cells in training, by column
+    reach: float = 1e4  # standard deviations; a covariate is held within them
 
     @classmethod
     def learn(
@@ -140,7 +140,7 @@ class Schema:
                 continue
             values = c.encode(frame[c.name])
             if isinstance(c, Quantity) and position < len(self.covariates):
-                limit = COVARIATE_RANGE if c.likelihood.units == "standardised" else 1e9
+                limit = self.reach if c.likelihood.units == "standardised" else 1e9
                 values = values.clip(-limit, limit)
             x[:, position] = values if c.gaps else np.where(np.isnan(values), np.inf, values)
         return torch.from_numpy(x)
@@ -279,7 +279,7 @@ class Schema:
         x, columns = known(rows.x[:, list(suspects)]), list(suspects.values())
         # A capped value is no longer the one that a copy would be made from.
         amounts = torch.tensor([not c.levels for c in columns], dtype=torch.bool)
-        x = x.masked_fill(amounts & (x.abs() == COVARIATE_RANGE), torch.nan)
+        x = x.masked_fill(amounts & (x.abs() == self.reach), torch.nan)
         refuse_leak(x, columns, rows.y, self.outcome, "outcome")
         for _, response in self.kind.comparisons(rows.t):
             refuse_leak(x, columns, response, self.treatment, "treatment")

@@ -166,8 +166,14 @@ class Question:
     def __init__(self, fit: Fit, study: Study, pair: Tensor):
         self.fit, self.study, self.pair, self.arms = fit, study, pair, pair.long().tolist()
         self.scores = Scores.of(fit, study) if fit.schema.has_arms else None
-        # The outcome model obeys the prior already. It is the scores that would undo it.
-        self.own_prior = priors.own_grid(fit, pair) if self.scores else None
+
+    @cached_property
+    def own_prior(self) -> priors.Grid | None:
+        """The outcome model obeys the user's prior already. It is the scores that would undo it."""
+        prior = self.fit.settings.effect_prior
+        if prior is None or not self.scores:
+            return None
+        return priors.grid_of(self.fit, self.pair, prior, self.evidence(self.overall))
 
     def require_overlap(self, target: str) -> None:
         if self.scores:

@@ -39,7 +39,7 @@ def default_pairs(fit: Fit, treated: Any = None, control: Any = None) -> list[tu
             return [tuple(schema.pair(treated, control)[0])]
         base = 0 if control is None else int(schema.values([control]))
         return [(schema.arms[base], arm) for code, arm in enumerate(schema.arms) if code != base]
-    ends = np.nanquantile(fit.study.rows.t, [0.25, 0.75, 0, 1], method="nearest")
+    ends = fit.facts.doses.numpy()[[25, 75, 0, 100]]
     ends = ends[:2] if ends[0] < ends[1] else ends[2:]
     low, high = (schema.treatment.decode(ends, observed=True) + 0.0).tolist()  # never -0.0
     return [
@@ -49,7 +49,7 @@ def default_pairs(fit: Fit, treated: Any = None, control: Any = None) -> list[tu
 
 def default_doses(fit: Fit) -> np.ndarray:
     """Even steps over all but the most extreme doses."""
-    ends = np.nanquantile(fit.study.rows.t, [0.01, 0.99])
+    ends = fit.facts.doses[[1, 99]]
     dose = fit.schema.treatment
     doses = dose.to_user(np.linspace(float(ends[0]), float(ends[1]), 25))
     return np.where(np.abs(doses) < 1e-6 * dose.scale, 0.0, doses)  # zero survives standardising

@@ -31,7 +31,7 @@ class Chances(NamedTuple):
 
 def sources(fit: Fit, study: Study) -> np.ndarray:
     """Each row's position among the training rows, or -1."""
-    own = study is fit.study or study.source is None
+    own = study is fit.training or study.source is None
     return np.arange(len(study.index)) if own else np.asarray(study.source)
 
 
@@ -47,7 +47,7 @@ def _kept(fit: Fit, name: str, compute: Callable[[], Any]) -> Any:
 
 
 def outcomes(fit: Fit, study: Study) -> Outcomes:
-    if study is fit.study:
+    if study is fit.training:
         return _kept(fit, "outcomes", lambda: _training_outcomes(fit))
     source = sources(fit, study)
     seen, arms, draws = source >= 0, len(fit.schema.arms), _kept_draws(fit, len(source))
@@ -71,8 +71,18 @@ def _kept_draws(fit: Fit, rows: int) -> int:
     return min(fit.posterior.size, max(fitting, LEAST_KEPT_DRAWS))
 
 
-def _outcome_draws(fit: Fit, x: Tensor) -> Iterator[Tensor]:
-    return fit.posterior.outcomes(x, torch.arange(len(fit.schema.arms)).float()[:, None])
+def _outcome_draws(fit: Fit, x: Tensor, causal: bool = False) -> Iterator[Tensor]:
+    return fit.posterior.outcomes(x, torch.arange(len(fit.schema.arms)).float()[:, None], causal)
+
+
+def bias(fit: Fit, study: Study, draws: int) -> Outcomes | None:
+    """What the user's biases add to `outcomes`, which are those that rows are seen to have."""
+    if all(extension.causal for extension in fit.model.offset.extensions):
+        return None
+    pairs = zip(*(_outcome_draws(fit, study.rows.x, causal) for causal in (False, True)), strict=True)
+    parts = [(part.mean(1), part[:, :draws]) for part in (seen - caused for seen, caused in pairs)]
+    mean, some = (torch.cat(part, -1) for part in zip(*parts, strict=True))
+    return Outcomes(mean.double().numpy() * fit.schema.outcome.scale, some - mean[:, None])
 
 
 def _training_outcomes(fit: Fit) -> Outcomes:
@@ -105,7 +115,7 @@ def propensities(fit: Fit, study: Study, without: Collection[Any] = ()) -> Chanc
     The model gives it for rows, from all covariates. Otherwise a regression does.
     """
     source = sources(fit, study)
-    if study is fit.study:
+    if study is fit.training:
         return _kept(fit, f"chances without {without}", lambda: _chances(fit, study, without))
     if (source >= 0).all():
         return Chances(*(part[:, source] for part in propensities(fit, fit.study, without)))
@@ -130,7 +140,10 @@ def _chances(fit: Fit, study: Study, without: Collection[Any]) -> Chances:
 
 def _model_chances(fit: Fit, study: Study, assigned: Tensor) -> Chances:
     source = torch.from_numpy(sources(fit, study))
-    weight = fit.study.rows.population[source] * fit.row_weight * (source >= 0)
+    weight = torch.zeros(len(source))
+    if (source >= 0).any():
+        worth = fit.row_weight * fit.model.treatment_worth
+        weight = fit.study.rows.population[source] * worth * (source >= 0)
 
     def observe(rows: slice, own: Tensor) -> tuple[Tensor, Tensor]:
         own = own.clamp(1e-6, 1 - 1e-6)

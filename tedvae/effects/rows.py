@@ -24,7 +24,12 @@ def variance_over_draws(fit: Fit, draws: Tensor) -> Tensor:
     """Draws run along the second axis from the end. NaN for a fit without weight uncertainty."""
     if not fit.posterior.uncertain:
         return draws[..., 0, :] * torch.nan
-    return (draws - draws.mean(-2, keepdim=True)).square().mean(-2)
+    centred, members = draws - draws.mean(-2, keepdim=True), fit.posterior.members
+    if members == 1:
+        return centred.square().mean(-2)
+    between = centred.unflatten(-2, (-1, members)).mean(-3).square().mean(-2)
+    # A few members understate their own spread, and their average has an error of its own.
+    return centred.square().mean(-2) + between * 2 / (members - 1)
 
 
 def intervals(

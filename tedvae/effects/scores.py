@@ -45,7 +45,7 @@ class Scores:
     @classmethod
     def of(cls, fit: Fit, study: Study) -> Scores:
         """Those of the training rows are kept with the posterior, because most calls need them."""
-        if study is not fit.study:
+        if study is not fit.training:
             return cls(fit, study)
         if "scores" not in fit.posterior.kept:
             fit.posterior.kept["scores"] = cls(fit, study)
@@ -54,6 +54,10 @@ class Scores:
     @cached_property
     def outcomes(self) -> predictions.Outcomes:
         return predictions.outcomes(self.fit, self.study)
+
+    @cached_property
+    def bias(self) -> predictions.Outcomes | None:
+        return predictions.bias(self.fit, self.study, self.outcomes.deviations.shape[1])
 
     @cached_property
     def chances(self) -> predictions.Chances:
@@ -116,7 +120,8 @@ class Scores:
 
     def of_rows(self, population: Population) -> np.ndarray:
         """(arms, rows): the scores. Weighted by `population.share`, they sum to each arm's mean."""
-        return population.member * self.outcomes.mean + population.ratio * self.residuals
+        caused = self.outcomes.mean - (self.bias.mean if self.bias else 0)
+        return population.member * caused + population.ratio * self.residuals
 
     def unbalanced(
         self, population: Population, counted: np.ndarray, groups: np.ndarray
@@ -132,5 +137,9 @@ class Scores:
         for arm in np.flatnonzero(gaps.any(1)):
             gap = torch.from_numpy(gaps[arm]).float()
             sums.index_add_(1, torch.from_numpy(groups), deviations[arm] * gap)
+        if self.bias:
+            member = torch.from_numpy(counted * population.share * population.member).float()
+            biases = (self.bias.deviations * member[:, None]).sum(0)
+            sums.index_add_(1, torch.from_numpy(groups), -biases)
         scale = self.fit.schema.outcome.scale if self.fit.posterior.uncertain else np.nan
         return sums.double().numpy() * scale / len(sums) ** 0.5

@@ -70,7 +70,7 @@ def searched(settings: Settings, variables: Variables, blueprint: Blueprint, lay
     used = [count + sum(s.size for s, _ in own) for count, own in zip(counts, held, strict=True)]
     for side, (block, most) in enumerate(zip(BLOCKS, block_sizes(settings), strict=True)):
         fixed = priors.fixed_size(getattr(settings, f"prior_{block}"))
-        dim = fixed or min(max(used[side], 1), most)
+        dim = blueprint.dims[side] if blueprint.dims else fixed or min(max(used[side], 1), most)
         body = Structured(dim, factors[side], held[side]) if dim else None
         encoders.append(Encoder(dim, body, Frame(dim, used[side]) if dim else NoFrame(0)))
     frames = [encoder.frame for encoder in encoders]

@@ -33,6 +33,7 @@ class Blueprint:
     members: int  # of the networks' weights
     structure: Structure | None = None
     starts: dict[str, Gaussian] = field(default_factory=dict)  # of the guide's correlated parts
+    dims: list[int] | None = None  # of the blocks, if they are not to be as small as can be
     treatment_network: bool = False  # whether one adds to the treatment's scores
     decoder_width: int = 32
     treatment_width: int = 8

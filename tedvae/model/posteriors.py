@@ -115,14 +115,19 @@ class GlobalPosterior(nn.ModuleDict):
         parts = self._parts(noise).values() if self else ()
         return Sites({name: value for values, _ in parts for name, value in values.items()})
 
-    def even_noise(self, draws: int) -> Tensor:
-        """(draws, 1, size): of exact mean and variance, and stratified where it picks a scale."""
+    def even_noise(self, draws: int, members: int = 1) -> Tensor:
+        """(draws, 1, size): of exact mean and variance, and stratified where it picks a scale.
+
+        With several `members`, draws take them in turn.
+        """
         pieces = [torch.zeros(draws, 0)]
-        for part in self.values():
-            noise = torch.randn(draws, part.size)  # type: ignore[call-overload]
-            noise = noise - noise.mean(0)
+        for name, part in self.items():
+            noise = torch.randn(draws // members, members, part.size)  # type: ignore[call-overload]
+            noise = (noise - noise.mean(0)).flatten(0, 1)
             noise = noise / noise.square().mean(0).sqrt().clamp_min(1e-9)
             noise[:, 0] = ndtri((torch.randperm(draws) + 0.5) / draws)
+            if name == "networks" and members > 1:
+                noise[:, 0] = ndtri((torch.arange(draws) % members + 0.5) / members)
             pieces.append(noise)
         return torch.cat(pieces, 1)[:, None]
 

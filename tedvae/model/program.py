@@ -59,6 +59,10 @@ class Model(nn.Module):
         """How much x and z count."""
         return 1 / (1 + max(self.alpha_t, self.alpha_y))
 
+    @property
+    def has_users_sites(self) -> bool:
+        return bool(self.offset.extensions or {"priors", "weight_priors"} & {*self.posterior})
+
     def model(
         self,
         x: Tensor | None = None,

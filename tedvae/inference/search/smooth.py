@@ -126,20 +126,24 @@ def _inducing_points(
     places: Tensor, most: int, enough: float, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
     """Points drawn by the variance that earlier ones leave (Chen et al. 2022), and the inverse
-    root of their correlation."""
+    root of their correlation.
+
+    Each is the mean of a row and its neighbours, so that a saved fit gives no row away.
+    """
     places, points = places.double(), places[:, :0].double()
     explained, root = places[:0], places.new_zeros(0, 0)
     while points.shape[1] < most:
         left = (1 - explained.square().sum(0)).clamp_min(1e-12).numpy()
         if points.shape[1] >= 16 and left.mean() < max(enough, 2e-5):
             break
-        new = np.unique(rng.choice(len(left), 16, p=left / left.sum()))
-        overlap = explained[:, new].T
-        block = matern(distances(places[:, new], places)) - overlap @ explained
-        corner = torch.linalg.cholesky(block[:, new] + 1e-5 * torch.eye(len(new)))
+        rows = np.unique(rng.choice(len(left), 16, p=left / left.sum()))
+        new = places[:, distances(places[:, rows], places).topk(K("nn", 5), largest=False).indices].mean(-1)
+        overlap = torch.linalg.solve_triangular(root, matern(distances(points, new)), upper=False).T
+        own = matern(distances(new, new)) - overlap @ overlap.T + 1e-5 * torch.eye(len(rows))
+        corner, block = torch.linalg.cholesky(own), matern(distances(new, places)) - overlap @ explained
         explained = torch.cat([explained, torch.linalg.solve_triangular(corner, block, upper=False)])
         root = torch.block_diag(root, corner)
-        root[-len(new) :, : -len(new)] = overlap
-        points = torch.cat([points, places[:, new]], 1)
+        root[-len(rows) :, : -len(rows)] = overlap
+        points = torch.cat([points, new], 1)
     mixing = torch.linalg.solve_triangular(root, torch.eye(len(root)).double(), upper=False)
     return points.float(), mixing.float()
