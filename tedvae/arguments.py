@@ -199,8 +199,10 @@ def clusters(fit: Fit, data: Any, cluster: Any) -> Tensor | None:
             "theirs with cluster=, or pass cluster=False to do without."
         )
     if cluster is None and name is None:
-        return fit.training.clusters if fit.training and frame.index.equals(fit.training.index) else None
+        return (
+            fit.training.clusters
+            if fit.training and frame.index.equals(fit.training.index)
+            else None
+        )
     bare = not isinstance(data, pd.DataFrame)
     return cluster_codes(column(frame, name if cluster is None else cluster, "cluster", bare))
-
-

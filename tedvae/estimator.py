@@ -11,17 +11,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyro
-import torch
 
 from tedvae import arguments, pipeline
 from tedvae.criticism import blocks, checks, comparison, density, diagnostics, placebo, r_loss
 from tedvae.criticism.replicates import replicate
 from tedvae.criticism.summary import summarise
 from tedvae.data import streaming
-from tedvae.data.cells import DataError
 from tedvae.data.loading import loaded
 from tedvae.data.rows import Rows, known
-from tedvae.data.study import cluster_codes
 from tedvae.data.table import column
 from tedvae.effects import averages, decisions, headline
 from tedvae.effects import rows as effects
@@ -192,7 +189,10 @@ class TEDVAE(Settings, ScikitLearn):
         if by_row:
             pairs = pd.MultiIndex.from_product([index.to_flat_index(), labels])
             return effects.row_curves(fit, x, t, pairs, level)
-        weight, clusters = arguments.weights(fit, data, weights), arguments.clusters(fit, data, cluster)
+        weight, clusters = (
+            arguments.weights(fit, data, weights),
+            arguments.clusters(fit, data, cluster),
+        )
         return effects.average_curve(fit, x, weight, clusters, t, labels, level)
 
     # Factors and roles
@@ -307,7 +307,9 @@ class TEDVAE(Settings, ScikitLearn):
         """Posterior, prior, both predictives, log likelihood and observed data, for ArviZ."""
         from tedvae.criticism.inference_data import to_arviz
 
-        return to_arviz(self.state, arguments.study(self.state, data, averaging=False, **observed), draws)
+        return to_arviz(
+            self.state, arguments.study(self.state, data, averaging=False, **observed), draws
+        )
 
     # Decisions
 

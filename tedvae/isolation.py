@@ -24,7 +24,12 @@ def isolated(seed: int = 0, device: torch.device | str = "cpu") -> Iterator[None
         reseed(seed, device)
         plates, _DIM_ALLOCATOR._stack = _DIM_ALLOCATOR._stack, []  # a caller's plates are not ours
         try:
-            with torch.inference_mode(False), torch.no_grad(), pyro.validation_enabled(False), poutine.block():
+            with (
+                torch.inference_mode(False),
+                torch.no_grad(),
+                pyro.validation_enabled(False),
+                poutine.block(),
+            ):
                 yield
         finally:
             _DIM_ALLOCATOR._stack = plates

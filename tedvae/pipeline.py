@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from tedvae import likelihoods
 from tedvae.data.cells import DataError
 from tedvae.data.columns import Labels
+from tedvae.data.facts import Facts
 from tedvae.data.inputs import Inputs
 from tedvae.data.schema import Schema
 from tedvae.data.study import Study
@@ -24,7 +25,6 @@ from tedvae.inference.svi import USUAL_STEPS, InMemory, Progress, Schedule, Shar
 from tedvae.isolation import isolated
 from tedvae.model import architectures
 from tedvae.model.blueprint import Blueprint
-from tedvae.data.facts import Facts
 from tedvae.settings import Settings
 from tedvae.state import Fit, variables
 from tedvae.storage.checkpoints import Checkpoints
@@ -92,26 +92,45 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             row_weight /= weighting.design_effect(inputs, study.rows, study.clusters, schema.kind)
         question = pose(schema, inputs, sample, row_weight)
         blueprint = Blueprint(
-            inputs, question.coding, _shares(schema, study.rows.x), 1.0, question.treatment_worth, settings.members
+            inputs,
+            question.coding,
+            _shares(schema, study.rows.x),
+            1.0,
+            question.treatment_worth,
+            settings.members,
         )
         found, counted = None, study.total
         if architectures.is_searched(settings, variables(schema)):
             dims, rng = architectures.block_sizes(settings), np.random.default_rng(seed)
             with _bar(settings, "Choosing terms", bar_format="{desc}"):
-                found = search(question, dims, settings.members, _noise_varies(settings, schema), rng)
+                found = search(
+                    question, dims, settings.members, _noise_varies(settings, schema), rng
+                )
             schema = _with_noise(schema, varying=True) if found.structure.noise else schema
             step = found.outcome.problem.unit
             blueprint = replace(blueprint, structure=found.structure, step=step, members=1)
             # More rows sharpen the weights but not the choice of terms, so intervals stop narrowing.
             counted = min(study.total, MOST_GAIN * sample.total)
         row_weight *= counted / study.total
-        fit = Fit(settings, schema, study, seed, blueprint, row_weight, Facts.of(schema, study.rows, study.clusters is not None and not study.copies))
+        fit = Fit(
+            settings,
+            schema,
+            study,
+            seed,
+            blueprint,
+            row_weight,
+            Facts.of(schema, study.rows, study.clusters is not None and not study.copies),
+        )
         fit.build()
         times = counted / sample.total
         if found:
-            blueprint.starts["outcome"] = gaussian.outcome_start(fit.model, found.structure, found.outcome, times)
+            blueprint.starts["outcome"] = gaussian.outcome_start(
+                fit.model, found.structure, found.outcome, times
+            )
             if regression := found.structure.treatment:
-                blueprint.starts["treatment"] = gaussian.treatment_start(regression, found.treatment, times)
+                blueprint.starts["treatment"] = gaussian.treatment_start(
+                    regression, found.treatment, times
+                )
             fit.build()
         calibrate(fit.model, question.rows, found, times)
     return fit
@@ -124,11 +143,17 @@ def pose(schema: Schema, inputs: Inputs, study: Study, row_weight: float) -> Que
     coding = schema.kind.coding(seen.t, seen.weight / seen.weight.sum())
     worth = 1.0
     if study.clusters is not None:
-        worth = min(weighting.treatment_worth(rows, study.clusters) / float(rows.weight.mean()), 1.0)
+        worth = min(
+            weighting.treatment_worth(rows, study.clusters) / float(rows.weight.mean()), 1.0
+        )
     repeating = [j for j, column in enumerate(columns) if column.whole]
-    declared = torch.tensor([ROLES.index(schema.roles[c.name]) if c.name in schema.roles else -1 for c in columns])
+    declared = torch.tensor(
+        [ROLES.index(schema.roles[c.name]) if c.name in schema.roles else -1 for c in columns]
+    )
     outcome = variables(schema).outcome
-    return Question(inputs, rows, study.clusters, schema.kind, coding, worth, outcome, repeating, declared)
+    return Question(
+        inputs, rows, study.clusters, schema.kind, coding, worth, outcome, repeating, declared
+    )
 
 
 def _noise_varies(settings: Settings, schema: Schema) -> bool | None:
@@ -144,14 +169,18 @@ def _with_noise(schema: Schema, varying: bool) -> Schema:
 
 def _shares(schema: Schema, x: Tensor) -> dict[int, Tensor]:
     wide = {j: c for j, c in enumerate(schema.covariates) if c.levels > DECODED_LEVELS}
-    counts = {j: x[:, j][x[:, j].isfinite()].long().bincount(minlength=c.levels) for j, c in wide.items()}
+    counts = {
+        j: x[:, j][x[:, j].isfinite()].long().bincount(minlength=c.levels) for j, c in wide.items()
+    }
     return {j: (sizes + 0.5) / (sizes + 0.5).sum() for j, sizes in counts.items()}
 
 
 def _require_carried(schema: Schema, x: Tensor) -> None:
     for column, values in zip(schema.carried, x[:, len(schema.covariates) :].T, strict=True):
         if not isinstance(column, Labels) and values.isnan().any():
-            raise DataError(f"An extension reads {column.name!r}, which has empty cells. Fill them in.")
+            raise DataError(
+                f"An extension reads {column.name!r}, which has empty cells. Fill them in."
+            )
 
 
 def _search_rows(schema: Schema, study: Study) -> Tensor:

@@ -7,20 +7,20 @@ it is averaged away; the spread over posterior draws is.
 All rows share the same noise, so a row's prediction does not depend on the rows beside it.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import math
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
 from tedvae.data.rows import Rows, known
-from tedvae.model.scores import Read
-from tedvae.model.sites import Sites
 from tedvae.isolation import isolated
 from tedvae.model.encoders import Encoder
 from tedvae.model.program import Model
+from tedvae.model.scores import Read
+from tedvae.model.sites import Sites
 
 CHUNK_CELLS = 2**17  # draws times rows in one pass
 UNKNOWN_SPREAD = 1.25  # an unknown value need not act like any that was seen
@@ -35,14 +35,18 @@ def centred_noise(count: int, *shape: int) -> Tensor:
 class Posterior:
     """Fixed draws from a trained model. In `x`, infinity marks a value unlike any in training."""
 
-    def __init__(self, model: Model, draws: int, members: int, num_samples: int, stand_ins: Tensor, seed: int):
+    def __init__(
+        self, model: Model, draws: int, members: int, num_samples: int, stand_ins: Tensor, seed: int
+    ):
         """Draws take the `members` in turn."""
         self.members = members
         self.model, self.seed, self.stand_ins = model, seed, stand_ins
         self.device, self.uncertain = model.decoder.typical.device, len(model.posterior) > 0
         self.size = draws if self.uncertain else 1
         with isolated(seed, self.device):
-            self.sites = model.posterior.at(model.posterior.even_noise(self.size, members).to(self.device))
+            self.sites = model.posterior.at(
+                model.posterior.even_noise(self.size, members).to(self.device)
+            )
             self.noise = {
                 encoder: centred_noise(num_samples, self.size, encoder.dim, 1).to(self.device)
                 for encoder in (model.encoder_c, model.encoder_y)
@@ -55,7 +59,9 @@ class Posterior:
         loc, scale = encoder.moments(self.sites, read)
         return torch.addcmul(loc.mT, scale.mT, self.noise[encoder]).mT
 
-    def _outcome(self, x: Tensor, t: Tensor, causal: bool | None, sites: Sites | None = None) -> Distribution:
+    def _outcome(
+        self, x: Tensor, t: Tensor, causal: bool | None, sites: Sites | None = None
+    ) -> Distribution:
         """Batch shape (treatment values, z draws, posterior draws, rows)."""
         model, read = self.model, self.model.features(x)
         z_c, z_y = self._sample(model.encoder_c, read), self._sample(model.encoder_y, read)
@@ -140,7 +146,10 @@ class Posterior:
         return torch.cat([chunk.mean(0) for chunk in chunks])
 
     def _means(self, x: Tensor, blocks: str) -> list[Tensor]:
-        read, encoders = self.model.features(x), (getattr(self.model, f"encoder_{b}") for b in blocks)
+        read, encoders = (
+            self.model.features(x),
+            (getattr(self.model, f"encoder_{b}") for b in blocks),
+        )
         return [one.moments(self.sites, read)[0].expand(self.size, len(x), -1) for one in encoders]
 
     def treatment(self, x: Tensor, read: Callable[[Distribution], Tensor]) -> Iterator[Tensor]:

@@ -13,7 +13,6 @@ from tedvae.likelihoods import Likelihood
 from tedvae.priors import Prior
 
 
-
 @dataclass(frozen=True)
 class Preset:
     """All that differs between the default architecture and the published one."""

@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from tedvae.data.cells import listed
 from tedvae.data.inputs import MISSING
 from tedvae.data.rows import Rows
 from tedvae.inference.search import roles
@@ -13,7 +14,6 @@ from tedvae.inference.search.stages import find_roles
 from tedvae.isolation import isolated
 from tedvae.model.encoders import Structured
 from tedvae.pipeline import pose
-from tedvae.data.cells import listed
 from tedvae.state import Fit
 
 MOST_ROWS = 20_000
@@ -36,7 +36,9 @@ def role_table(fit: Fit) -> pd.DataFrame:
         if fit.blueprint.structure:
             links = fit.blueprint.structure.links
         else:
-            question = pose(schema, fit.inputs, fit.study.sample(MOST_ROWS, fit.seed), fit.row_weight)
+            question = pose(
+                schema, fit.inputs, fit.study.sample(MOST_ROWS, fit.seed), fit.row_weight
+            )
             links = find_roles(question, 4, np.random.default_rng(fit.seed))[1].total
         strength = by_covariate(fit, link_strengths(fit.inputs(rows.x), rows))
     link = by_covariate(fit, links[:, : len(fit.inputs.code)])
@@ -72,7 +74,10 @@ def dimensions(fit: Fit) -> pd.DataFrame:
         sources = structure.blocks.source[structure.blocks.block == side].tolist()
         lines += [("factor", _source(fit, structure.sources.factors, source)) for source in sources]
         for scores, _ in encoder.body.scores:
-            lines += [("score", f"{name}, beyond the factors") for name in _outputs(fit, scores.name)[: scores.size]]
+            lines += [
+                ("score", f"{name}, beyond the factors")
+                for name in _outputs(fit, scores.name)[: scores.size]
+            ]
         lines += [("idle", "nothing: it follows the prior")] * encoder.body.idle
     return pd.DataFrame(lines, pd.Index(factor_names(fit), name="dimension"), ["kind", "meaning"])
 
@@ -90,7 +95,11 @@ def _source(fit: Fit, factors: Tensor, source: int) -> str:
 
 def _outputs(fit: Fit, name: str) -> list[str]:
     schema = fit.schema
-    labels = [f"to {arm!r}" for arm in schema.arms[1:]] if schema.has_arms else ["to the dose", *(f"to bend {k} of the dose" for k in range(1, schema.kind.size - 1))]
+    labels = (
+        [f"to {arm!r}" for arm in schema.arms[1:]]
+        if schema.has_arms
+        else ["to the dose", *(f"to bend {k} of the dose" for k in range(1, schema.kind.size - 1))]
+    )
     if name == "treatment":
         return [f"propensity {label}" for label in labels]
     if name == "noise":
@@ -122,7 +131,9 @@ def _own_variance(fit: Fit) -> np.ndarray:
     for side, block in enumerate("tcy"):
         if (encoder := getattr(fit.model, f"encoder_{block}")).dim:
             error = structure.blocks.error[structure.blocks.block == side]
-            error = torch.cat([error, torch.zeros(encoder.frame.used - len(error)), torch.ones(encoder.body.idle)])
+            error = torch.cat(
+                [error, torch.zeros(encoder.frame.used - len(error)), torch.ones(encoder.body.idle)]
+            )
             parts.append(error * encoder.frame.log_gain.detach().cpu()[:, 0].exp())
     return torch.cat(parts).square().numpy()
 

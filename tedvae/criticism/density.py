@@ -40,7 +40,9 @@ def covariate_density(fit: Fit, x: Tensor) -> np.ndarray:
                 z = loc + width * torch.randn_like(width)
                 proposal = dist.Normal(loc[..., None], widths).log_prob(z[..., None]).logsumexp(-1)
                 score = score - (proposal - math.log(len(PROPOSAL_SCALES))).sum(-1)
-                score = score + poutine.condition(getattr(model, f"prior_{block}"), typical)().log_prob(z)
+                score = score + poutine.condition(
+                    getattr(model, f"prior_{block}"), typical
+                )().log_prob(z)
                 blocks.append(z)
             score = score + model.decoder(*blocks).log_prob(model.decoder.covariates(chunk))
             parts.append(score.logsumexp(0).cpu() - math.log(IMPORTANCE_DRAWS))

@@ -20,7 +20,11 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
     rows, each = study.rows, max(draws // chains, 2)
     fit, draws = fit.with_draws(each), each * chains
     t_name, y_name = str(schema.treatment.name), str(schema.outcome.name)
-    named = [name for name in fit.posterior.sites if not name.endswith(("_weights", "_levels")) or name not in fit.model.prior]
+    named = [
+        name
+        for name in fit.posterior.sites
+        if not name.endswith(("_weights", "_levels")) or name not in fit.model.prior
+    ]
     named.sort(key=lambda name: name not in ("average_effect", "heterogeneity", "noise"))
     blocks = [f"z_{block}" for block in "tcy" if getattr(fit.model, f"encoder_{block}").dim]
     arms = torch.arange(schema.kind.size).float()[:, None]
@@ -39,12 +43,17 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
         latent = {name: values[name] for name in named}
         if schema.has_arms:
             if prior:  # one seed gives every arm the same draws
-                outcomes = torch.stack([run(["mean"], arm.expand(len(rows.x)))["mean"] for arm in arms])
+                outcomes = torch.stack(
+                    [run(["mean"], arm.expand(len(rows.x)))["mean"] for arm in arms]
+                )
             else:
                 outcomes = torch.cat(list(fit.posterior.outcomes(rows.x, arms)), -1)
             effects = by_chain((outcomes[1:] - outcomes[0]).permute(1, 2, 0)) * schema.outcome.scale
             latent |= {"mean_cate": np.average(effects, 2, rows.weight.numpy()), "cate": effects}
-        observable = {t_name: schema.treatment.to_user(values["t"]), y_name: schema.outcome.to_user(values["y"])}
+        observable = {
+            t_name: schema.treatment.to_user(values["t"]),
+            y_name: schema.outcome.to_user(values["y"]),
+        }
         return latent | {name: values[name] for name in blocks}, observable
 
     (prior, prior_predictive), (posterior, posterior_predictive) = groups(True), groups(False)

@@ -1,15 +1,12 @@
 """Replicated data from the model, in the user's terms."""
 
-from contextlib import nullcontext
-import pyro
-from tedvae.model.program import Model
-from tedvae.model.sites import Sites
-from tedvae.predictive import Posterior
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
@@ -17,6 +14,9 @@ from torch import Tensor
 from tedvae.data.columns import Quantity
 from tedvae.data.rows import known
 from tedvae.isolation import isolated
+from tedvae.model.program import Model
+from tedvae.model.sites import Sites
+from tedvae.predictive import Posterior
 from tedvae.results import Replicates
 from tedvae.state import Fit
 
@@ -55,7 +55,9 @@ def simulate(
             # A user's sample statements are written for one draw at a time.
             some: Any = (first, 0) if size == 1 else slice(first, first + count)
             with nullcontext() if size == 1 else pyro.plate("draws", count, dim=-2):
-                sites = None if prior else Sites({name: value[some] for name, value in every.items()})
+                sites = (
+                    None if prior else Sites({name: value[some] for name, value in every.items()})
+                )
                 nodes = _run(model, sites, x, None if t is None else t.to(device), "x" in names)
             for name in names:
                 value = nodes["y"]["fn"].mean if name == "mean" else nodes[name]["value"]
@@ -74,7 +76,10 @@ def _run(model: Model, sites: Sites | None, x: Tensor, t: Tensor | None, new_x: 
     if sites is not None:
         encoders = {f"z_{block}": getattr(model, f"encoder_{block}") for block in "tcy"}
         with pyro.plate("rows", len(x), dim=-1):
-            z = {name: pyro.sample(name, one(sites, model.features(x))) for name, one in encoders.items()}
+            z = {
+                name: pyro.sample(name, one(sites, model.features(x)))
+                for name, one in encoders.items()
+            }
         program = poutine.condition(program, sites | z)
     given = {"like": x} if new_x else {"x": x}  # observing x only saves drawing it
     if t is not None and t.isnan().any():

@@ -6,8 +6,8 @@ from tedvae.data.columns import Labels
 from tedvae.effects.headline import Answer
 from tedvae.effects.sampling import assigned_whole
 from tedvae.priors import describe
-from tedvae.settings import NAMED_PRIORS
 from tedvae.results import Summary, number
+from tedvae.settings import NAMED_PRIORS
 from tedvae.state import Fit
 
 MOST_NAMES = 30
@@ -51,7 +51,9 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
         )
     if named := [name for name in NAMED_PRIORS.values() if name in fit.model.prior]:
         lines["Priors"] = "; ".join(f"{n} ~ {describe(fit.model.prior[n]())}" for n in named)
-        lines["Priors"] += " (on the scale of the link)" * (schema.outcome.likelihood.units != "standardised")
+        lines["Priors"] += " (on the scale of the link)" * (
+            schema.outcome.likelihood.units != "standardised"
+        )
     if added := [repr(extension) for extension in fit.model.offset.extensions]:
         lines["Extensions"] = ", ".join(added)
     lines["Blocks"] = _blocks(fit)

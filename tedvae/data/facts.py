@@ -33,9 +33,18 @@ class Facts(NamedTuple):
         never_negative = [
             j
             for j, column in enumerate(schema.covariates)
-            if isinstance(column, Quantity) and not column.dates and column.to_user(least[j]) > -1e-5 * column.scale
+            if isinstance(column, Quantity)
+            and not column.dates
+            and column.to_user(least[j]) > -1e-5 * column.scale
         ]
         zeros = schema.outcome.to_user(rows.y.double()).abs() < 1e-6 * schema.outcome.scale
         shuffled = values.gather(0, torch.rand(values.shape).argsort(0))
         weighted = bool((rows.weight != 1).any())
-        return cls(shuffled, torch.from_numpy(doses), never_negative, float(zeros.float().mean()), weighted, clustered)
+        return cls(
+            shuffled,
+            torch.from_numpy(doses),
+            never_negative,
+            float(zeros.float().mean()),
+            weighted,
+            clustered,
+        )

@@ -79,7 +79,9 @@ def bias(fit: Fit, study: Study, draws: int) -> Outcomes | None:
     """What the user's biases add to `outcomes`, which are those that rows are seen to have."""
     if all(extension.causal for extension in fit.model.offset.extensions):
         return None
-    pairs = zip(*(_outcome_draws(fit, study.rows.x, causal) for causal in (False, True)), strict=True)
+    pairs = zip(
+        *(_outcome_draws(fit, study.rows.x, causal) for causal in (False, True)), strict=True
+    )
     parts = [(part.mean(1), part[:, :draws]) for part in (seen - caused for seen, caused in pairs)]
     mean, some = (torch.cat(part, -1) for part in zip(*parts, strict=True))
     return Outcomes(mean.double().numpy() * fit.schema.outcome.scale, some - mean[:, None])

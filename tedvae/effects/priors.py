@@ -12,16 +12,23 @@ import numpy as np
 import pyro.distributions as dist
 import torch
 from scipy.interpolate import PchipInterpolator, make_interp_spline
-from tedvae.priors import describe
 from scipy.special import ndtr
 from torch import Tensor
 from torch.distributions import Distribution, Independent
 
 from tedvae.isolation import isolated
+from tedvae.priors import describe
 from tedvae.state import Fit
 
 POINTS = 2001
-DEFAULT_SCALES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # of the step that the default priors are stated in
+DEFAULT_SCALES = (
+    0.01,
+    0.03,
+    0.1,
+    0.3,
+    1.0,
+    3.0,
+)  # of the step that the default priors are stated in
 
 
 class Evidence(NamedTuple):
@@ -114,11 +121,18 @@ def _of_pair(fit: Fit, pair: Tensor, prior: Distribution) -> tuple[Distribution,
     if fit.schema.kind.effects == 1:
         return prior, torch.ones(())
     arms = fit.schema.kind.basis(pair)[:, 1:]
-    direction, prior = arms[1] - arms[0], getattr(prior, "base_dist", prior) if isinstance(prior, Independent) else prior
+    direction, prior = (
+        arms[1] - arms[0],
+        getattr(prior, "base_dist", prior) if isinstance(prior, Independent) else prior,
+    )
     if not (prior.batch_shape or prior.event_shape) and direction.abs().sum() == 1:
         return prior, direction.abs()
     with isolated(fit.seed):  # of several arms, a normal with the same middle half will do
-        drawn = prior.sample(torch.Size([POINTS * 10] + [len(direction)] * (not prior.batch_shape + prior.event_shape)))
+        drawn = prior.sample(
+            torch.Size(
+                [POINTS * 10] + [len(direction)] * (not prior.batch_shape + prior.event_shape)
+            )
+        )
     low, middle, high = (drawn @ direction).quantile(torch.tensor([0.25, 0.5, 0.75]))
     return dist.Normal(middle, (high - low) / 1.349), direction / direction.abs().sum()
 
@@ -130,9 +144,13 @@ def _differences(fit: Fit, pair: Tensor, direction: Tensor) -> tuple[np.ndarray,
     sites = step * (torch.tensor([-1.0, 1.0]) if linear else torch.linspace(-3, 3, 25).sinh() * 0.7)
     if linear and fit.schema.has_arms and not fit.settings.extensions:
         coded = fit.schema.kind.basis(pair)[:, 1:]
-        return sites.double().numpy(), (sites * ((coded[1] - coded[0]) * direction).sum()).double().numpy()
+        return sites.double().numpy(), (
+            sites * ((coded[1] - coded[0]) * direction).sum()
+        ).double().numpy()
     if not fit.blueprint.structure:
-        raise ValueError("Under a link function or for doses, priors on the effect take the default encoders.")
+        raise ValueError(
+            "Under a link function or for doses, priors on the effect take the default encoders."
+        )
     rows = fit.study.sample(2000, fit.seed).rows
     others = fit.posterior.sites["average_effect"].mean((0, 1)).cpu() * (direction == 0)
     averages = sites.view(-1, *[1] * direction.dim()) * direction + others
@@ -156,5 +174,3 @@ def named(fit: Fit, priors: Any) -> dict[Any, Distribution]:
                 "pyro.distributions.Normal(0, 1)."
             )
     return dict(priors)
-
-

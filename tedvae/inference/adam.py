@@ -22,7 +22,11 @@ class Adam(PyroOptim):
     ):
         """Gradients are multiplied by `gain`, then each element is clipped."""
         self.parameters, self.clip, self.gain, self.rate = parameters, clip, gain, 0.0
-        self.options: dict[str, Any] = {"beta1": betas[0], "beta2": betas[1], "weight_decay": weight_decay}
+        self.options: dict[str, Any] = {
+            "beta1": betas[0],
+            "beta2": betas[1],
+            "weight_decay": weight_decay,
+        }
         self.options |= {"fused": True, "amsgrad": False, "maximize": False, "eps": 1e-8}
         self.moments = [[torch.zeros_like(p) for p in parameters] for _ in range(2)]
         self.counts = [p.new_zeros(()) for p in parameters]
@@ -32,6 +36,8 @@ class Adam(PyroOptim):
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
         if self.clip:
             gradients = [(part * self.gain).clamp_(-self.clip, self.clip) for part in gradients]
-        adam(self.parameters, gradients, *self.moments, [], self.counts, lr=self.rate, **self.options)  # type: ignore[call-arg]
+        adam(
+            self.parameters, gradients, *self.moments, [], self.counts, lr=self.rate, **self.options
+        )  # type: ignore[call-arg]
         for parameter in self.parameters:
             parameter.grad = None

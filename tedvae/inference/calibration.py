@@ -34,7 +34,9 @@ def calibrate(model: Model, rows: Rows, found: Found | None, times: float) -> No
         head.typical.copy_(rows.y.nanmedian())
     evidence = float(rows.weight[rows.complete].sum()) * times
     order = torch.randperm(len(rows.x))
-    rows = rows.take(order[(~rows.complete[order]).int().argsort(stable=True)][: MOST_ROWS if found else 2000])
+    rows = rows.take(
+        order[(~rows.complete[order]).int().argsort(stable=True)][: MOST_ROWS if found else 2000]
+    )
 
     noise = model.posterior.even_noise(8)
     set_frames(model, model.posterior.at(noise), rows.x[:2000])
@@ -49,7 +51,14 @@ def _take_over(model: Model, found: Found, times: float) -> None:
     outcome = model.posterior["outcome"]
     assert isinstance(outcome, Correlated) and outcome.weibull is not None
     prior = model.prior["heterogeneity"]()
-    outcome.weibull.copy_(effect_scale(*outcome.start.value, lambda size: prior.log_prob(outcome.within_limits(size)[0]) + outcome.within_limits(size)[1]))
+    outcome.weibull.copy_(
+        effect_scale(
+            *outcome.start.value,
+            lambda size: (
+                prior.log_prob(outcome.within_limits(size)[0]) + outcome.within_limits(size)[1]
+            ),
+        )
+    )
     solved = [found.outcome, *(found.treatment if found.structure.treatment else [])]
     if intercepts := [one for _, _, solution in solved for one in solution.levels]:
         sd = torch.cat([one.sd / one.scale for one in intercepts])
@@ -86,7 +95,10 @@ def _fit_decoder(model: Model, sites: Sites, x: Tensor) -> None:
     draws = [encoder(sites, model.features(x)).sample() for encoder in encoders]
     z = join(*(draw.mT for draw in draws)).reshape(-1, sum(e.dim for e in encoders), len(x))
     z = z[torch.arange(len(x)) % len(z), :, torch.arange(len(x))]  # each row has a draw of its own
-    x, outputs = x[:, : len(decoder.order)], sum(kind.varying * size for kind, size in decoder.groups)
+    x, outputs = (
+        x[:, : len(decoder.order)],
+        sum(kind.varying * size for kind, size in decoder.groups),
+    )
     if not outputs:
         return
     slopes = torch.zeros(outputs, z.shape[1])
@@ -95,7 +107,9 @@ def _fit_decoder(model: Model, sites: Sites, x: Tensor) -> None:
         _regress(model, z, x, slopes)
 
     def log_prob() -> Tensor:
-        return decoder.distribution(z @ slopes.T).log_prob(x).mean() - slopes.square().sum() / (4 * len(x))
+        return decoder.distribution(z @ slopes.T).log_prob(x).mean() - slopes.square().sum() / (
+            4 * len(x)
+        )
 
     _maximise(log_prob, [*decoder.offsets, *[slopes] * linear])
     if linear:
@@ -109,7 +123,9 @@ def _regress(model: Model, z: Tensor, x: Tensor, slopes: Tensor) -> None:
     for (kind, size), offsets in zip(decoder.groups, decoder.offsets, strict=True):
         if kind.units == "standardised":
             values = x[:, decoder.order[column : column + size]].nan_to_num()
-            solution = torch.linalg.solve(design.T @ design + torch.eye(design.shape[1]), design.T @ values)
+            solution = torch.linalg.solve(
+                design.T @ design + torch.eye(design.shape[1]), design.T @ values
+            )
             slopes[done : done + size], offsets[0] = solution[:-1].T, solution[-1]
             if (noise := kind.noise) is not None:
                 offsets[noise] = (values - design @ solution).std(0).add(0.03).log()
@@ -123,17 +139,35 @@ def _fit_heads(model: Model, noise: Tensor, rows: Rows, evidence: float, searche
     sites = model.posterior.at(noise)
     z_t, z_c, z_y = (encoder.moments(sites, read)[0] for encoder in encoders)
     for head in dict.fromkeys([model.t_head, model.aux_t_head]):
-        free = [head.offsets] * (not (searched and head.routes)) + ([] if head.constants is None else [head.constants])
-        _maximise(lambda head=head: (Gaps(head(sites, z_t, z_c), head.typical).log_prob(rows.t) @ share).mean(), free)  # type: ignore[misc]
+        free = [head.offsets] * (not (searched and head.routes)) + (
+            [] if head.constants is None else [head.constants]
+        )
+        _maximise(
+            lambda head=head: (
+                Gaps(head(sites, z_t, z_c), head.typical).log_prob(rows.t) @ share
+            ).mean(),
+            free,
+        )  # type: ignore[misc]
 
     constants = model.posterior["constants"] if "constants" in model.posterior else None
     y, t = rows.y.where(rows.complete, torch.nan), rows.t.nan_to_num()
     offset = model.offset.leak(sites, model.features, rows.x) + model.offset.drawn(sites, rows.x, t)
     if isinstance(constants, Diagonal):
-        first = [model.y_head.units.noise / 2 if site.name == "noise" else 0.0 for site in constants.sites]
-        start = [torch.full((s.shape.numel(),), v) for s, v in zip(constants.sites, first, strict=True)]
-        start = [(s.transform.inv(v).nan_to_num(0, 0, 0) if s.transform else v) for s, v in zip(constants.sites, start, strict=True)]
-        sd = [torch.full_like(v, (1 if s.name == "noise" else 4) / (2 * evidence + 4)).sqrt() for s, v in zip(constants.sites, start, strict=True)]
+        first = [
+            model.y_head.units.noise / 2 if site.name == "noise" else 0.0
+            for site in constants.sites
+        ]
+        start = [
+            torch.full((s.shape.numel(),), v) for s, v in zip(constants.sites, first, strict=True)
+        ]
+        start = [
+            (s.transform.inv(v).nan_to_num(0, 0, 0) if s.transform else v)
+            for s, v in zip(constants.sites, start, strict=True)
+        ]
+        sd = [
+            torch.full_like(v, (1 if s.name == "noise" else 4) / (2 * evidence + 4)).sqrt()
+            for s, v in zip(constants.sites, start, strict=True)
+        ]
         _place(constants, torch.cat(start), torch.cat(sd))
     for outcome in dict.fromkeys([model.y_head, model.aux_y_head]):
         # The search guessed the other raw outputs. Where they bend the mean, the location must adapt.
@@ -150,7 +184,9 @@ def _fit_heads(model: Model, noise: Tensor, rows: Rows, evidence: float, searche
                 prior = sum((model.prior[n]().log_prob(v) for n, v in values.items()), stretch)
             raw = outcome.raw(drawn, z_c, z_y, t, offset)  # type: ignore[operator]
             centre = outcome.offsets[0]  # type: ignore[index]
-            location = raw[0] if not searched else (centre if bends else kept) + gain * (raw[0] - centre)
+            location = (
+                raw[0] if not searched else (centre if bends else kept) + gain * (raw[0] - centre)
+            )
             scores = Gaps(outcome.likelihood(location, *raw[1:]), outcome.typical).log_prob(y)  # type: ignore[operator,arg-type]
             return (scores @ share).mean() + prior / evidence
 

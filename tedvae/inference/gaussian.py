@@ -27,7 +27,12 @@ def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]
     if problem.dispersed:
         excess = residual.square().sum() / working(problem, solution)[0].square().sum().add(1e-12)
         uneven = by_treatment(problem, residual / problem.weight.sqrt())
-        spread = (solution.dispersion * excess).sqrt() * uneven * (residual / uneven).norm() / residual.norm()
+        spread = (
+            (solution.dispersion * excess).sqrt()
+            * uneven
+            * (residual / uneven).norm()
+            / residual.norm()
+        )
         residual, gain = residual / spread, gain / spread
     offset = sum((one.levels(problem.x) for one in solution.levels), torch.tensor(problem.centre))
     return residual + gain * (solution.location - offset), gain
@@ -39,7 +44,9 @@ def weight_columns(regression: Regression, problem: Problem) -> Tensor:
     return values[regression.feature].mul_(regression.pattern @ problem.coding)
 
 
-def approximate(gram: Tensor, pull: Tensor, effects: int, centre: Tensor, scale: Tensor) -> Gaussian:
+def approximate(
+    gram: Tensor, pull: Tensor, effects: int, centre: Tensor, scale: Tensor
+) -> Gaussian:
     """From normal equations in which the first `effects` weights are the effects'.
 
     The others have independent normal priors, with the given `centre` and `scale`.
@@ -74,7 +81,9 @@ def effect_scale(
     spread = ((mean @ form * mean).sum(1) + (form.diagonal() / precision).sum(1) + 1e-12).sqrt()
     heterogeneity = s[:, 0] * spread
     density = (mean.square() * precision - precision.log()).sum(1) / 2  # of log s
-    density += log_prior(heterogeneity.float()).nan_to_num(-1e6).clamp_min(-1e6) + heterogeneity.log()
+    density += (
+        log_prior(heterogeneity.float()).nan_to_num(-1e6).clamp_min(-1e6) + heterogeneity.log()
+    )
 
     shape = torch.logspace(-0.4, 1.2, 17, dtype=torch.float64)[:, None, None]
     power = (shape * (logs - logs[120:, None])).clamp_max(30)
@@ -92,25 +101,42 @@ def outcome_start(model: Model, structure: Structure, solved: Solved, times: flo
     effects, count = len(regression.variation), head.treatment.effects
     known = [weight_columns(regression, problem), problem.versions[structure.leaks]]
     design = torch.cat([*known, problem.coding[1 + count :]]) * gain
-    scale = torch.cat([model.prior[site.name]().stddev if site.name != "prognosis_weights" else torch.ones(site.shape) for site in linear])
+    scale = torch.cat(
+        [
+            model.prior[site.name]().stddev
+            if site.name != "prognosis_weights"
+            else torch.ones(site.shape)
+            for site in linear
+        ]
+    )
 
     def program() -> Tensor:
         average = pyro.sample("average_effect", model.prior["average_effect"]())
         added = model.offset.added(problem.x, problem.t, model.offset.extensions)
-        return added + average.reshape(-1) / head.units.average_effect @ problem.coding[1 : 1 + count]
+        return (
+            added + average.reshape(-1) / head.units.average_effect @ problem.coding[1 : 1 + count]
+        )
 
     def solve(slopes: Tensor, left: Tensor, centre: Tensor, spread: Tensor) -> Gaussian:
         gram, pull = normal_equations(torch.cat([design, slopes * gain]), target - gain * left)
-        return approximate(gram, pull, effects, torch.cat([0 * scale, centre]), torch.cat([scale, spread]))
+        return approximate(
+            gram, pull, effects, torch.cat([0 * scale, centre]), torch.cat([scale, spread])
+        )
 
     prior = model.prior["average_effect"]()
-    if len(bent) == 1 and isinstance(getattr(prior, "base_dist", prior), Normal) and not bent[0].transform:
+    if (
+        len(bent) == 1
+        and isinstance(getattr(prior, "base_dist", prior), Normal)
+        and not bent[0].transform
+    ):
         slopes = problem.coding[1 : 1 + count] / head.units.average_effect
         return solve(slopes, torch.zeros(()), prior.mean.reshape(-1), prior.stddev.reshape(-1))
     return _relinearised(program, bent, solve)
 
 
-def _relinearised(program: Callable[[], Tensor], sites: list[Site], solve: Callable[..., Gaussian]) -> Gaussian:
+def _relinearised(
+    program: Callable[[], Tensor], sites: list[Site], solve: Callable[..., Gaussian]
+) -> Gaussian:
     """For sites whose priors are not normal, or in which the location is not linear.
 
     Each pass takes a tangent at the posterior mean, and the normal that matches the prior's slope
@@ -120,7 +146,9 @@ def _relinearised(program: Callable[[], Tensor], sites: list[Site], solve: Calla
     def evaluate(flat: Tensor) -> tuple[Tensor, Tensor]:
         values, stretch = constrain(sites, flat)
         trace = poutine.trace(poutine.condition(program, values)).get_trace()
-        densities = (trace.nodes[name]["fn"].log_prob(value).sum() for name, value in values.items())
+        densities = (
+            trace.nodes[name]["fn"].log_prob(value).sum() for name, value in values.items()
+        )
         return trace.nodes["_RETURN"]["value"], sum(densities, stretch)
 
     draws = [latent_sites(program) for _ in range(101)]
@@ -129,7 +157,9 @@ def _relinearised(program: Callable[[], Tensor], sites: list[Site], solve: Calla
     reach = spread = (high - low) / 2
     centre, sd, count = mean, reach, len(mean)
     # A tangent of a constrained site holds only nearby.
-    stride = torch.cat([torch.full((s.shape.numel(),), 1.0 if s.transform else torch.inf) for s in sites])
+    stride = torch.cat(
+        [torch.full((s.shape.numel(),), 1.0 if s.transform else torch.inf) for s in sites]
+    )
     for _ in range(12):
         steps = torch.cat([torch.zeros(1, count), (sd / 10).diag()])
         locations = torch.vmap(lambda one: evaluate(one)[0], chunk_size=64)(mean + steps)
@@ -154,9 +184,13 @@ def treatment_start(regression: Regression, solved: list[Solved], times: float) 
     grams, pulls = [], []
     for output, (problem, _, solution) in enumerate(solved):
         own = regression.pattern[:, output] != 0
-        part = regression._replace(feature=regression.feature[own], pattern=regression.pattern[own, output, None])
+        part = regression._replace(
+            feature=regression.feature[own], pattern=regression.pattern[own, output, None]
+        )
         target, gain = (values * times**0.5 for values in least_squares(problem, solution))
         gram, pull = normal_equations(weight_columns(part, problem) * gain, target)
         grams, pulls = [*grams, gram], [*pulls, pull]
     pull = torch.cat(pulls)
-    return approximate(torch.block_diag(*grams), pull, 0, torch.zeros(len(pull)), torch.ones(len(pull)))
+    return approximate(
+        torch.block_diag(*grams), pull, 0, torch.zeros(len(pull)), torch.ones(len(pull))
+    )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pyro
@@ -14,10 +14,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from tedvae.data.rows import Rows
+from tedvae.inference.adam import Adam
 from tedvae.isolation import reseed
 from tedvae.model.program import Model
 from tedvae.settings import Preset, Settings
-from tedvae.inference.adam import Adam
 from tedvae.tune import K
 
 USUAL_STEPS = K("svi", 60)  # enough for a default fit of a small table
@@ -122,7 +122,9 @@ def train(
     device, total = parameters[0].device, sum(shards.sizes)
     preset = schedule.preset
     # The paper's settings suit its own objective, which is ours times this.
-    optimiser = Adam(parameters, (0.9, preset.beta2), preset.weight_decay, preset.clip, 1 / model.tempering)
+    optimiser = Adam(
+        parameters, (0.9, preset.beta2), preset.weight_decay, preset.clip, 1 / model.tempering
+    )
     if progress.moments:
         optimiser.moments = [[part.to(device) for part in parts] for parts in progress.moments]
         optimiser.counts = [count + progress.step for count in optimiser.counts]

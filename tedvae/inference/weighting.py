@@ -24,7 +24,9 @@ def _mixed_share(t: Tensor, clusters: Tensor) -> float:
     """The share of rows whose cluster holds several treatments."""
     t, clusters = t[~t.isnan()], clusters[~t.isnan()]
     empty = t.new_zeros(int(clusters.max()) + 1)
-    low, high = (empty.scatter_reduce(0, clusters, t, end, include_self=False) for end in ("amin", "amax"))
+    low, high = (
+        empty.scatter_reduce(0, clusters, t, end, include_self=False) for end in ("amin", "amax")
+    )
     return float((low < high)[clusters].float().mean())
 
 
@@ -39,7 +41,11 @@ def design_effect(read: Inputs, rows: Rows, clusters: Tensor, treatment: Treatme
     if _mixed_share(rows.t[usable], clusters) >= 0.1:  # the model gives each cluster an intercept
         sizes = clusters.bincount()[clusters]
         inputs, y, basis = (
-            part - part.new_zeros(*part.shape[:-1], int(clusters.max()) + 1).index_add(-1, clusters, part)[..., clusters] / sizes
+            part
+            - part.new_zeros(*part.shape[:-1], int(clusters.max()) + 1).index_add(
+                -1, clusters, part
+            )[..., clusters]
+            / sizes
             for part in (inputs, y, basis)
         )
 

@@ -10,7 +10,15 @@ from tedvae import priors
 from tedvae.model.blueprint import Blueprint, Variables
 from tedvae.model.encoders import Encoder, Factors, Frame, Halves, NoFrame, Structured
 from tedvae.model.heads import OutcomeHead, Route, TreatmentHead, Units
-from tedvae.model.layers import Layout, Network, Parallel, Perceptron, Shallow, SharedPlusArms, Variational
+from tedvae.model.layers import (
+    Layout,
+    Network,
+    Parallel,
+    Perceptron,
+    Shallow,
+    SharedPlusArms,
+    Variational,
+)
 from tedvae.model.scores import Scores
 from tedvae.settings import Settings
 
@@ -49,7 +57,9 @@ def choose(settings: Settings, blueprint: Blueprint) -> Callable[..., Parts]:
     return published if settings.preset.point_weights else free
 
 
-def searched(settings: Settings, variables: Variables, blueprint: Blueprint, layout: Layout) -> Parts:
+def searched(
+    settings: Settings, variables: Variables, blueprint: Blueprint, layout: Layout
+) -> Parts:
     """The default: each block holds its own factors, then scores of the search's regressions."""
     structure, units = blueprint.structure, site_units(variables)
     assert structure is not None
@@ -96,7 +106,9 @@ def searched(settings: Settings, variables: Variables, blueprint: Blueprint, lay
     (own, shown), others = routes(1, outcome), None
     if scales := [0.5] * (likelihood.varying - len(own)):
         others = SharedPlusArms(layout, len(shown), settings.hidden_dim, treatment.size, scales)
-    y_head = OutcomeHead(treatment, blueprint.coding, units, likelihood, frames[1:], others, own, shown, False)
+    y_head = OutcomeHead(
+        treatment, blueprint.coding, units, likelihood, frames[1:], others, own, shown, False
+    )
     return Parts(encoders, [t_head], [y_head], _shallow(blueprint))
 
 
@@ -126,7 +138,9 @@ def free(settings: Settings, variables: Variables, blueprint: Blueprint, layout:
     return Parts(encoders, [t_head], [OutcomeHead(*own, points=False)], _shallow(blueprint))
 
 
-def published(settings: Settings, variables: Variables, blueprint: Blueprint, layout: Layout) -> Parts:
+def published(
+    settings: Settings, variables: Variables, blueprint: Blueprint, layout: Layout
+) -> Parts:
     """Separate auxiliary heads, and disjoint networks per arm and raw output."""
 
     def perceptron(inputs: int, outputs: int) -> Perceptron:
@@ -144,5 +158,7 @@ def published(settings: Settings, variables: Variables, blueprint: Blueprint, la
     for _ in range(2):
         network = perceptron(dims[0] + dims[1], treatment.likelihood.varying)
         t_heads.append(TreatmentHead(treatment.likelihood, frames[:2], network))
-        y_heads.append(OutcomeHead(*own, Parallel(perceptron(dims[1] + dims[2], 1) for _ in range(count))))
+        y_heads.append(
+            OutcomeHead(*own, Parallel(perceptron(dims[1] + dims[2], 1) for _ in range(count)))
+        )
     return Parts(encoders, t_heads, y_heads, perceptron)

@@ -28,14 +28,23 @@ CONSTANTS = ("noise", "shape", "by_treatment")
 
 def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> Model:
     # Without a search, layers must find the signal first, and noise would hide it.
-    layout, structure = Layout(blueprint.members, 0.5 if blueprint.structure else 0.03), blueprint.structure
+    layout, structure = (
+        Layout(blueprint.members, 0.5 if blueprint.structure else 0.03),
+        blueprint.structure,
+    )
     parts = architectures.choose(settings, blueprint)(settings, variables, blueprint, layout)
     dims = [encoder.dim for encoder in parts.encoders]
     narrow = (kind for j, kind in enumerate(variables.covariates) if j not in blueprint.shares)
     network = parts.decoder(sum(dims), sum(kind.varying for kind in narrow))
 
-    blocks = {f"z_{b}": _built(getattr(settings, f"prior_{b}"), dim) for b, dim in zip(BLOCKS, dims, strict=True)}
-    groups = {name: _built(settings.weight_prior, size) for name, size in _weights(blueprint, layout).items()}
+    blocks = {
+        f"z_{b}": _built(getattr(settings, f"prior_{b}"), dim)
+        for b, dim in zip(BLOCKS, dims, strict=True)
+    }
+    groups = {
+        name: _built(settings.weight_prior, size)
+        for name, size in _weights(blueprint, layout).items()
+    }
     _keep_apart(blocks, groups)
     named = _with_users_priors(settings, _default_priors(settings, blueprint, parts.y_heads[0]))
     leaks = structure.leaks if structure else torch.zeros(0, dtype=torch.long)
@@ -104,7 +113,11 @@ def _default_priors(settings: Settings, blueprint: Blueprint, head: OutcomeHead)
         constant_noise = head.noise is not None and head.noise >= likelihood.varying
         normals("shape", likelihood.constant - constant_noise, 1.5)
         steady = likelihood.constant + (head.noise == likelihood.varying - 1)
-        normals("by_treatment", steady * (treatment.size - 1), 0.5 / (treatment.size - treatment.effects))
+        normals(
+            "by_treatment",
+            steady * (treatment.size - 1),
+            0.5 / (treatment.size - treatment.effects),
+        )
     return found | {"effects": treatment.effects}
 
 
@@ -116,11 +129,17 @@ def _with_users_priors(settings: Settings, found: dict[str, Any]) -> dict[str, D
         if site not in found:
             raise ValueError(
                 f"This model has no site {site!r}, so {setting} cannot act. "
-                + ("Its likelihood has no scale." if site == "noise" and found else "It takes the default encoders.")
+                + (
+                    "Its likelihood has no scale."
+                    if site == "noise" and found
+                    else "It takes the default encoders."
+                )
             )
         shapes = [()] + [(effects,)] * (site == "average_effect" and effects > 1)
         if prior.batch_shape + prior.event_shape not in shapes or prior.support.is_discrete:
-            raise ValueError(f"{setting} must be continuous, and over {' or '.join(f'{Size(s).numel()}' for s in shapes)} number.")
+            raise ValueError(
+                f"{setting} must be continuous, and over {' or '.join(f'{Size(s).numel()}' for s in shapes)} number."
+            )
         if site != "average_effect" and not getattr(prior.support, "lower_bound", -1) >= 0:
             raise ValueError(f"{setting} must not allow negative values. Try dist.HalfNormal.")
         found[site] = prior
@@ -142,7 +161,9 @@ def extension_sites(model: Model) -> dict[str, Any]:
 def free_sites(model: Model) -> tuple[list[Site], list[Site]]:
     """The sites beside the effects' weights in the outcome's correlated part, in their order:
     those that the location is linear in, and those that the user can bend it with."""
-    linear = [site_of(model, n) for n in ("prognosis_weights", "leak", "dose_curve") if n in model.prior]
+    linear = [
+        site_of(model, n) for n in ("prognosis_weights", "leak", "dose_curve") if n in model.prior
+    ]
     added = [site for site, _ in extension_sites(model).values()]
     return linear, [*added, site_of(model, "average_effect")]
 
@@ -150,7 +171,9 @@ def free_sites(model: Model) -> tuple[list[Site], list[Site]]:
 def _guide(model: Model, blueprint: Blueprint, layout: Layout) -> dict[str, nn.Module]:
     parts: dict[str, nn.Module] = {}
 
-    def diagonal(label: str, sites: list[Site], start: Any = None, sd: float = 1.0, stride: Any = None) -> None:
+    def diagonal(
+        label: str, sites: list[Site], start: Any = None, sd: float = 1.0, stride: Any = None
+    ) -> None:
         if size := sum(site.shape.numel() for site in sites):
             start = torch.zeros(size) if start is None else start
             parts[label] = Diagonal(sites, start[None], torch.full((size,), sd), stride)
@@ -160,21 +183,38 @@ def _guide(model: Model, blueprint: Blueprint, layout: Layout) -> dict[str, nn.M
         if first := {n: s for n, (s, _) in latent_sites(program).items() if n not in model.prior}:
             draws = [latent_sites(program) for _ in range(51)]
             flat = torch.stack([torch.cat([draw[name][1] for name in first]) for draw in draws])
-            diagonal(label, list(first.values()), flat.median(0).values, 0.05, flat.std(0).clamp_max(1) / 2)
+            diagonal(
+                label,
+                list(first.values()),
+                flat.median(0).values,
+                0.05,
+                flat.std(0).clamp_max(1) / 2,
+            )
 
     if structure := blueprint.structure:
         if start := blueprint.starts.get("outcome"):
             linear, bent = free_sites(model)
             support = model.prior["heterogeneity"]().support
-            limits = (model.y_head.units.heterogeneity, float(support.lower_bound), float(getattr(support, "upper_bound", "inf")))
+            limits = (
+                model.y_head.units.heterogeneity,
+                float(support.lower_bound),
+                float(getattr(support, "upper_bound", "inf")),
+            )
             own = sum(site.shape.numel() for site in bent)
-            parts["outcome"] = Correlated(linear + bent, start, structure.outcome.variation, own, limits)
+            parts["outcome"] = Correlated(
+                linear + bent, start, structure.outcome.variation, own, limits
+            )
         if start := blueprint.starts.get("treatment"):
             sites = [site_of(model, "treatment_weights")]
             parts["treatment"] = Correlated(sites, start, torch.zeros(0, 0), 0, None)
     else:
-        wandering("extensions", lambda: model.offset.added(None, torch.zeros(2), model.offset.extensions))
-    for label, names in (("constants", CONSTANTS), ("levels", ("prognosis_levels", "treatment_levels"))):
+        wandering(
+            "extensions", lambda: model.offset.added(None, torch.zeros(2), model.offset.extensions)
+        )
+    for label, names in (
+        ("constants", CONSTANTS),
+        ("levels", ("prognosis_levels", "treatment_levels")),
+    ):
         diagonal(label, [site_of(model, name) for name in names if name in model.prior])
     if len(layout.sd):
         sites = [site_of(model, "network_weights")]

@@ -89,7 +89,9 @@ class OutcomeHead(Head):
 
     coding: Tensor
 
-    def __init__(self, treatment: Treatment, coding: Tensor, units: Units, *args: Any, **kwargs: Any):
+    def __init__(
+        self, treatment: Treatment, coding: Tensor, units: Units, *args: Any, **kwargs: Any
+    ):
         super().__init__(*args, **kwargs)
         self.treatment, self.units, self.noise = treatment, units, self.likelihood.noise
         self.register_buffer("coding", coding, persistent=False)
@@ -109,7 +111,9 @@ class OutcomeHead(Head):
             prognosis, *responsiveness = scores[0].unbind(-2)
             size = sites["heterogeneity"] / self.units.heterogeneity
             raw[0] = raw[0] + prognosis
-            for code, average, own in zip(coded[1:], self._averages(sites), responsiveness, strict=True):
+            for code, average, own in zip(
+                coded[1:], self._averages(sites), responsiveness, strict=True
+            ):
                 raw[0] = torch.addcmul(raw[0], code, torch.addcmul(average, size, own))
         for log_noise in scores[1:]:
             raw[1] = raw[1] + _mixed(log_noise.unbind(-2), coded)

@@ -87,7 +87,9 @@ class Variational(nn.Module):
 
     def forward(self, sites: Sites, features: Tensor) -> Tensor:
         flat = sites.vector("network_weights")[..., self.span]
-        pieces = flat.reshape(-1, flat.shape[-1]).split([shape.numel() for shape in self.shapes.values()], -1)
+        pieces = flat.reshape(-1, flat.shape[-1]).split(
+            [shape.numel() for shape in self.shapes.values()], -1
+        )
         values = {
             name: scale * piece.view(-1, *shape)
             for (name, shape), piece, scale in zip(

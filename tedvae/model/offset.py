@@ -65,4 +65,7 @@ class Offset(nn.Module):
             for (name, levels), values in zip(self.columns.items(), cells.T, strict=True)
         }
         t = t.nan_to_num() * self.dose[1] + self.dose[0]
-        return sum((extension(t, columns) for extension in extensions), torch.zeros_like(t)) / self.unit
+        return (
+            sum((extension(t, columns) for extension in extensions), torch.zeros_like(t))
+            / self.unit
+        )

@@ -48,7 +48,9 @@ class Correlated(nn.Module):
 
     gain: Tensor
 
-    def __init__(self, sites: list[Site], start: Gaussian, variation: Tensor, own: int, limits: Any):
+    def __init__(
+        self, sites: list[Site], start: Gaussian, variation: Tensor, own: int, limits: Any
+    ):
         """The last `own` coordinates learn spreads of their own. `limits` are the unit of the
         site "heterogeneity", and the least and the most that its prior allows."""
         super().__init__()
@@ -56,7 +58,9 @@ class Correlated(nn.Module):
         self.effects, self.size = len(start.pull), 1 + len(start.pull) + len(start.mean)
         self.shift = nn.Parameter(torch.zeros(self.size - 1))
         self.log_spread = nn.Parameter(torch.zeros(1 + own))
-        self.weibull = nn.Parameter(torch.zeros(2)) if self.effects else None  # log scale, log shape
+        self.weibull = (
+            nn.Parameter(torch.zeros(2)) if self.effects else None
+        )  # log scale, log shape
         self.register_buffer("gain", torch.ones(()))
 
     def forward(self, noise: Tensor) -> Drawn:
@@ -81,8 +85,16 @@ class Correlated(nn.Module):
             size = s[..., 0] * spread_of(weights, variation)
             heterogeneity, bend = self.within_limits(size)
             values = {"heterogeneity": heterogeneity, "effect_weights": weights}
-            by_noise = exponential - first.square() / 2 - exponential.log() - math.log(2 * math.pi) / 2
-            stretch = stretch - precision.log().sum(-1) / 2 + by_noise[..., 0] + (size / shape).log() + bend
+            by_noise = (
+                exponential - first.square() / 2 - exponential.log() - math.log(2 * math.pi) / 2
+            )
+            stretch = (
+                stretch
+                - precision.log().sum(-1) / 2
+                + by_noise[..., 0]
+                + (size / shape).log()
+                + bend
+            )
         others, more = constrain(self.sites, flat)
         return values | others, stretch + more
 
@@ -147,8 +159,12 @@ class GlobalPosterior(nn.ModuleDict):
                     with ExitStack() as inside:
                         for frame in frames:
                             if frame.name not in plates:
-                                plates[frame.name] = pyro.plate(frame.name, frame.size, dim=frame.dim)
+                                plates[frame.name] = pyro.plate(
+                                    frame.name, frame.size, dim=frame.dim
+                                )
                             inside.enter_context(plates[frame.name])
                         batch = max((-frame.dim for frame in frames), default=noise.dim() - 1)
-                        sites[name] = pyro.sample(name, dist.Delta(value, event_dim=value.dim() - batch))
+                        sites[name] = pyro.sample(
+                            name, dist.Delta(value, event_dim=value.dim() - batch)
+                        )
         return sites

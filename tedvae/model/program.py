@@ -106,7 +106,12 @@ class Model(nn.Module):
 
 
 def observe(
-    name: str, value: Tensor | None, head: nn.Module, auxiliary: nn.Module, alpha: float, *causes: object
+    name: str,
+    value: Tensor | None,
+    head: nn.Module,
+    auxiliary: nn.Module,
+    alpha: float,
+    *causes: object,
 ) -> Tensor:
     """The site of t or y, and its auxiliary term: (log p + alpha log q) / (1 + alpha) together.
 

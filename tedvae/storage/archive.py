@@ -22,9 +22,14 @@ class FileFormatError(ValueError):
     """The file is not a saved fit that this version can read."""
 
 
-def write(path: Path, content: str, manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+def write(
+    path: Path, content: str, manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
     text = json.dumps({"format": f"tedvae {content}", "version": FORMAT_VERSION} | manifest)
-    if sum(array.nbytes for array in arrays.values()) > MOST_BYTES or len(text) > MOST_MANIFEST_BYTES:
+    if (
+        sum(array.nbytes for array in arrays.values()) > MOST_BYTES
+        or len(text) > MOST_MANIFEST_BYTES
+    ):
         raise ValueError(
             "This fit is too large to save. Fit from Parquet, which keeps a sample of the rows."
         )

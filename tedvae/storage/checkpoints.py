@@ -25,7 +25,10 @@ class Checkpoints:
         self.path, self.settings, self.study = path, settings, study
         self.written = -INTERVAL
         if path:
-            described = SETTINGS.pack(replace(settings, progress=False), "", {}), list(roles.items())
+            described = (
+                SETTINGS.pack(replace(settings, progress=False), "", {}),
+                list(roles.items()),
+            )
             digest = hashlib.sha256(json.dumps(described).encode())
             for column in (*study.rows, *([] if study.clusters is None else [study.clusters])):
                 digest.update(column.contiguous().numpy().data)
@@ -42,7 +45,9 @@ class Checkpoints:
             )
         fit, finish = saving.unpack(manifest, arrays)
         fit.training = self.study
-        progress = Progress(manifest["step"], fit.history, MOMENTS.unpack(manifest["moments"], arrays))
+        progress = Progress(
+            manifest["step"], fit.history, MOMENTS.unpack(manifest["moments"], arrays)
+        )
         return saving.restore(fit, finish, self.settings), progress
 
     def write(self, fit: Fit, progress: Progress) -> None:

@@ -92,7 +92,10 @@ class Pairs(Codec):
 
     def _pack(self, value: Any, path: str, arrays: Arrays) -> Any:
         items = enumerate(value.items())
-        return [[PLAIN.pack(key, path, arrays), self.item.pack(one, f"{path}/{i}", arrays)] for i, (key, one) in items]
+        return [
+            [PLAIN.pack(key, path, arrays), self.item.pack(one, f"{path}/{i}", arrays)]
+            for i, (key, one) in items
+        ]
 
     def _unpack(self, packed: Any, arrays: Arrays) -> Any:
         return {key: self.item.unpack(one, arrays) for key, one in packed}
@@ -108,7 +111,9 @@ class Record(Codec):
 
     def _pack(self, value: Any, path: str, arrays: Arrays) -> Any:
         return {
-            key: codec.pack(getattr(value, self.attributes[key]), f"{path}/{key}".lstrip("/"), arrays)
+            key: codec.pack(
+                getattr(value, self.attributes[key]), f"{path}/{key}".lstrip("/"), arrays
+            )
             for key, codec in self.fields.items()
         }
 

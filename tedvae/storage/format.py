@@ -23,7 +23,20 @@ from tedvae.model.program import Model
 from tedvae.model.structure import Blocks, Gaussian, Regression, Structure
 from tedvae.settings import Settings
 from tedvae.state import Fit
-from tedvae.storage.codecs import ARRAY, PLAIN, Code, Codec, Each, Numbers, OneOf, Pairs, Record, RowIndex, Scalar, Text
+from tedvae.storage.codecs import (
+    ARRAY,
+    PLAIN,
+    Code,
+    Codec,
+    Each,
+    Numbers,
+    OneOf,
+    Pairs,
+    Record,
+    RowIndex,
+    Scalar,
+    Text,
+)
 from tedvae.treatments import Arms, Dose
 
 
@@ -75,10 +88,14 @@ PRIOR = OneOf(
 )
 SETTINGS = Record(
     Settings,
-    **_all(PLAIN, "dim_t dim_c dim_y treatment_kind letter_case architecture hidden_dim num_layers"),
+    **_all(
+        PLAIN, "dim_t dim_c dim_y treatment_kind letter_case architecture hidden_dim num_layers"
+    ),
     **_all(PLAIN, "members alpha_t alpha_y num_samples num_draws steps epochs batch_size"),
     **_all(PLAIN, "learning_rate progress random_state"),
-    **_all(PRIOR, "prior_t prior_c prior_y weight_prior effect_prior heterogeneity_prior noise_prior"),
+    **_all(
+        PRIOR, "prior_t prior_c prior_y weight_prior effect_prior heterogeneity_prior noise_prior"
+    ),
     encoder=OneOf({}),
     extensions=Code(),
     likelihood=LIKELIHOOD,
@@ -93,7 +110,11 @@ COLUMN = OneOf(
             likelihood=LIKELIHOOD,
             **_all(PLAIN, "name centre scale resolution whole dates gaps durations unit"),
         ),
-        "labels": Record(Labels, likelihood=LIKELIHOOD, **_all(PLAIN, "name labels rare match_case gaps optional")),
+        "labels": Record(
+            Labels,
+            likelihood=LIKELIHOOD,
+            **_all(PLAIN, "name labels rare match_case gaps optional"),
+        ),
     }
 )
 TREATMENT = OneOf(
@@ -118,7 +139,11 @@ TRAINING = Record(
     clusters=ARRAY,
     **_all(PLAIN, "total copies"),
 )
-FACTS = Record(Facts, **_all(ARRAY, "stand_ins doses"), **_all(PLAIN, "never_negative zeros weighted clustered"))
+FACTS = Record(
+    Facts,
+    **_all(ARRAY, "stand_ins doses"),
+    **_all(PLAIN, "never_negative zeros weighted clustered"),
+)
 
 BASIS = Record(
     Basis,
@@ -127,8 +152,12 @@ BASIS = Record(
     indexes=Each(Record(Index, **_all(ARRAY, "reads direction origin knots curves"))),
 )
 LEVELS = Each(Record(Levels, **_all(ARRAY, "column values numbers")))
-DERIVED = Record(Derived, basis=BASIS, levels=LEVELS, **_all(ARRAY, "coefficients constant limits links moments"))
-REGRESSION = Record(Regression, basis=BASIS, levels=LEVELS, **_all(ARRAY, "centre fixed feature pattern variation"))
+DERIVED = Record(
+    Derived, basis=BASIS, levels=LEVELS, **_all(ARRAY, "coefficients constant limits links moments")
+)
+REGRESSION = Record(
+    Regression, basis=BASIS, levels=LEVELS, **_all(ARRAY, "centre fixed feature pattern variation")
+)
 STRUCTURE = Record(
     Structure,
     sources=Record(Sources, derived=Each(DERIVED), **_all(ARRAY, "tailed factors combinations")),
@@ -143,7 +172,10 @@ BLUEPRINT = Record(
     shares=Pairs(ARRAY),
     structure=STRUCTURE,
     starts=Pairs(Record(Gaussian, **_all(ARRAY, "rotation precision pull coupling mean root"))),
-    **_all(PLAIN, "step treatment_worth members dims treatment_network decoder_width treatment_width own_units"),
+    **_all(
+        PLAIN,
+        "step treatment_worth members dims treatment_network decoder_width treatment_width own_units",
+    ),
 )
 FIT = Record(
     Fit,

@@ -5,7 +5,6 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from tedvae.data.columns import Column
@@ -31,14 +30,20 @@ def pack(fit: Fit, rows: bool) -> tuple[dict[str, Any], Arrays]:
 def load(path: Path, device: str, parts: dict[str, Any]) -> Fit:
     manifest, arrays = archive.read(path, "fit")
     with archive.damage(path):
-        fit, finish = format_1.migrate(manifest, arrays) if manifest["version"] == 1 else unpack(manifest, arrays)
+        fit, finish = (
+            format_1.migrate(manifest, arrays)
+            if manifest["version"] == 1
+            else unpack(manifest, arrays)
+        )
     _check_parts(path, fit.settings, parts)
     try:
         with archive.damage(path):
             return restore(fit, finish, replace(fit.settings, device=device, **parts))
     except archive.FileFormatError as error:
         if parts:
-            raise ValueError(f"{', '.join(parts)} differs from what {path} was fitted with.") from error
+            raise ValueError(
+                f"{', '.join(parts)} differs from what {path} was fitted with."
+            ) from error
         raise
 
 

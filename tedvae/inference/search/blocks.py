@@ -34,7 +34,9 @@ def fill(
     order = strength.argsort(descending=True, stable=True)
     chosen = torch.cat([order[block[order] == side][: room[side]] for side in range(3)])
     values = sources[chosen]
-    standardise = torch.eye(len(chosen)) / (values.square().mean(1) - values.mean(1) ** 2 + 1e-9).sqrt()
+    standardise = (
+        torch.eye(len(chosen)) / (values.square().mean(1) - values.mean(1) ** 2 + 1e-9).sqrt()
+    )
     # The model has z_t independent of z_c, so the instruments give up what they share with it.
     instruments, confounders = block[chosen] == 0, block[chosen] == 1
     if instruments.any() and confounders.any():
@@ -45,7 +47,10 @@ def fill(
 
     reads = torch.zeros(linked, len(sources), VERSIONS)
     reads[:count, :count, 0] = torch.eye(count)
-    reads[count:, :count, 0], reads[count:, :count, 1] = shared * ~found.tailed.T, shared * found.tailed.T
+    reads[count:, :count, 0], reads[count:, :count, 1] = (
+        shared * ~found.tailed.T,
+        shared * found.tailed.T,
+    )
     intercept = -standardise @ values.mean(1, keepdim=True)
     loadings = torch.cat([standardise @ reads[chosen].flatten(1), intercept], 1)
     return Blocks(loadings, block[chosen], chosen, measurement_errors(found, versions)[chosen])

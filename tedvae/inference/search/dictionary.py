@@ -22,7 +22,12 @@ PROPOSAL_CELLS = 2e7  # rows times units kept in memory for proposals
 # The prior on which terms there are. Sources and contrasts are drawn as from an urn, so those
 # that other terms use are likelier.
 KIND_PRIOR = {"slope": 0.35, "curve": 0.2, "step": 0.25, "hinge": 0.2, "ramp": 0.1}
-DEGREE_ODDS = (1.0, 2.0 * K("odds", 1), 0.5 * K("odds", 1), 0.15 * K("odds", 1))  # of all terms with 0, 1, 2 and 3 units together
+DEGREE_ODDS = (
+    1.0,
+    2.0 * K("odds", 1),
+    0.5 * K("odds", 1),
+    0.15 * K("odds", 1),
+)  # of all terms with 0, 1, 2 and 3 units together
 URN = 5.0  # the weight of its first contents, in terms
 
 
@@ -172,7 +177,11 @@ class Dictionary:
         size = squares.sum(1, keepdim=True) + 1e-6
         fit = fit - (base @ residual)[:, None] * overlap / size
         spread = squares @ value_squares.T - overlap.square() / size
-        score = fit.square() / (spread.clamp_min(0) + 1e-4 * size + 1) / residual.square().mean().add(1e-12)
+        score = (
+            fit.square()
+            / (spread.clamp_min(0) + 1e-4 * size + 1)
+            / residual.square().mean().add(1e-12)
+        )
         score += 2 * torch.as_tensor(self.log_odds(parents, chosen)).float()[:, None]
         score += 2 * torch.as_tensor(self.log_share[self.scored]).float()
         score[:, 0] = -math.inf

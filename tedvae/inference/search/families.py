@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-
 from itertools import combinations
 
 import numpy as np
@@ -53,7 +52,9 @@ class Family:
         contrasts, scale = contrasts[live], scale[live]
         if len(outputs) == 1:
             contrasts, scale = contrasts[:1] ** 0, scale[:1]
-        expected = scale * problem.unit / (float(problem.mean(values.square().sum(0))) + 1e-9) ** 0.5
+        expected = (
+            scale * problem.unit / (float(problem.mean(values.square().sum(0))) + 1e-9) ** 0.5
+        )
         variance = share * expected.square()
         return cls(part, values, centre, outputs, contrasts, variance, expected, features.start)
 
@@ -78,7 +79,9 @@ class Family:
         seen = (directions.T @ mean).square().sum(1)
         learned = len(self.values) * self.covariance - covariance
         freedom = (directions * (learned @ directions)).sum(0).clamp_min(0)
-        shape = SHAPE * torch.where(self.contrasts[:, [o > 0 for o in self.outputs]].any(1), K("eshape", 1.0), 1.0)
+        shape = SHAPE * torch.where(
+            self.contrasts[:, [o > 0 for o in self.outputs]].any(1), K("eshape", 1.0), 1.0
+        )
         ratio = (seen + shape) / (freedom + self.variance.sqrt() / self.expected)
         return replace(self, variance=self.variance * ratio.pow(K("over", 1.0)).clamp(1 / 30, 10))
 
@@ -108,7 +111,9 @@ def additive(
     ranked, grouped = dictionary.ranked[:most], {index for levels in categories for index in levels}
     units = {
         "slopes": dictionary.find("slope", [index for index in ranked if index not in grouped]),
-        "ramps": [unit for index in ranked for unit in dictionary.find("ramp", [index])][: int(most // 5 * K("ramps", 1))],
+        "ramps": [unit for index in ranked for unit in dictionary.find("ramp", [index])][
+            : int(most // 5 * K("ramps", 1))
+        ],
     }
     for number, levels in enumerate(categories):
         units[f"category {number}"] = dictionary.find("slope", np.intersect1d(levels, ranked))

@@ -23,7 +23,9 @@ def fit_index(
     curves = torch.zeros(len(coding), 4)
     curves[0, 0] = 0.5
     knots = torch.tensor([[-2.5], [0.0], [2.5]])
-    index = Index(VERSIONS * torch.tensor(inputs), torch.zeros(count), torch.zeros(()), knots, curves)
+    index = Index(
+        VERSIONS * torch.tensor(inputs), torch.zeros(count), torch.zeros(()), knots, curves
+    )
     by_arm = ((problem.contrasts.T * problem.contrast_scale.square()) @ problem.contrasts).inverse()
     of_curves = torch.kron(by_arm.contiguous(), torch.tensor([0.1, 3, 15, 15, 15]).diag())
     variance, dispersion = torch.full((count,), 1 / count), 1.0
@@ -44,9 +46,14 @@ def fit_index(
         dispersion = max(float((response - mean @ design).square().sum()) / max(spare, 1), 1e-5)
         direction = mean[:count].float()
         if step > 2:
-            variance = ((direction.square() + covariance.diagonal()[:count].float()) + K("it", 0.1) / count * K("is", 1)) / (1 + K("it", 0.1))
+            variance = (
+                (direction.square() + covariance.diagonal()[:count].float())
+                + K("it", 0.1) / count * K("is", 1)
+            ) / (1 + K("it", 0.1))
         curves = mean[count:].float().view(len(coding), -1)[:, 1:] if step else index.curves
-        index = index._replace(direction=direction / (direction @ values).std().add(1e-9), curves=curves)
+        index = index._replace(
+            direction=direction / (direction @ values).std().add(1e-9), curves=curves
+        )
     determined = float((slope * gain).square().sum()) > 4 * count * dispersion
     return index, dispersion if determined else torch.inf
 
@@ -59,5 +66,7 @@ def index_families(problem: Problem, index: Index) -> dict[str, Family]:
     for output in range(len(index.curves)):
         span = slice(bends + output * count, bends + (output + 1) * count)
         family = Family.of(problem, index, 1e-3, [output], span)
-        found[f"direction {output}"] = replace(family, variance=family.variance.clamp_max(0.01 / count))
+        found[f"direction {output}"] = replace(
+            family, variance=family.variance.clamp_max(0.01 / count)
+        )
     return found

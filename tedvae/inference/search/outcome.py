@@ -1,7 +1,6 @@
 """The outcome's regression: a survey of every source, then a refinement on those allowed."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,7 +39,9 @@ def survey_outcome(
     read = [index for index in dictionary.curved if index < inputs]
     if index := find_index(problem, solution, read):
         indexed = wide.adding(faded(wide) | index_families(problem, index))
-        indexed = improve(problem, dictionary, replace(indexed, dispersion=solution.dispersion), rng, "sst")
+        indexed = improve(
+            problem, dictionary, replace(indexed, dispersion=solution.dispersion), rng, "sst"
+        )
         if evidence(indexed, "bends") > STRONG:
             return Solved(problem, dictionary, indexed)
     if problem.linear and (pairs := families.pairs(problem, dictionary)):
@@ -75,7 +76,10 @@ def refine_outcome(
             target, gain = partial_target(problem, solution, ("terms",))
             found |= index_families(problem, fit_index(problem, read, target, gain)[0])
     readable = np.append(np.isin(range(dictionary.count), allowed), True)
-    chains = [[t for t in terms if readable[dictionary.sources_of([t])].all()] for terms in solution.chains]
+    chains = [
+        [t for t in terms if readable[dictionary.sources_of([t])].all()]
+        for terms in solution.chains
+    ]
     solution = replace(solution, families=found, chains=chains)
 
     kernels = smooth.Kernels.first(VERSIONS * torch.tensor(dictionary.curved))
@@ -99,7 +103,9 @@ def reweigh(before: Problem, problem: Problem, solution: Solution) -> tuple[Prob
     return replace(problem, noise=noise * scaled.abs().mean() / old.abs().mean()), solution
 
 
-def partial_target(problem: Problem, solution: Solution, apart: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+def partial_target(
+    problem: Problem, solution: Solution, apart: tuple[str, ...]
+) -> tuple[Tensor, Tensor]:
     """`gain` times what the levels and the parts named in `apart` leave of the location, plus
     noise of the solution's dispersion; and `gain`."""
     residual, gain = working(problem, solution)
@@ -121,15 +127,23 @@ def find_index(problem: Problem, solution: Solution, inputs: list[int]) -> Index
     if not (problem.linear and 1 < len(inputs) <= len(problem.response) / 10):
         return None  # a link function already bends the scores
     index, dispersion = fit_index(problem, inputs, *partial_target(problem, solution, ()))
-    if K("v",0): print("index", dispersion, solution.dispersion)
+    if K("v", 0):
+        print("index", dispersion, solution.dispersion)
     return index if dispersion < K("ithr", 1.05) * solution.dispersion else None
 
 
 def add_smooth(
-    problem: Problem, solution: Solution, kernels: smooth.Kernels, steps: int, apart: tuple[str, ...], rng: np.random.Generator
+    problem: Problem,
+    solution: Solution,
+    kernels: smooth.Kernels,
+    steps: int,
+    apart: tuple[str, ...],
+    rng: np.random.Generator,
 ) -> tuple[smooth.Kernels, Solution]:
     """Learn the length scales on what the parts that are not smooth leave."""
-    target, gain = (part / solution.dispersion**0.5 for part in partial_target(problem, solution, apart))
+    target, gain = (
+        part / solution.dispersion**0.5 for part in partial_target(problem, solution, apart)
+    )
     kernels = smooth.learn_kernels(problem, target, gain, kernels, steps, rng)
     found = smooth.smooth_families(problem, kernels, gain / kernels.noise.exp(), rng)
     return kernels, solution.adding(dict(zip(SMOOTH, found, strict=True)))

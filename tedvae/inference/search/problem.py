@@ -60,7 +60,14 @@ class Problem:
             distribution = likelihood.at(location)
             return distribution.mean, distribution.variance
 
-        data = rows.x[used], rows.t[used], versions[:, used], response[used], rows.weight[used], coded
+        data = (
+            rows.x[used],
+            rows.t[used],
+            versions[:, used],
+            response[used],
+            rows.weight[used],
+            coded,
+        )
         dispersed = likelihood.support is not constraints.boolean
         return cls(used, *data, contrasts, scale, moments, likelihood.bounded, dispersed)
 

@@ -41,7 +41,13 @@ def weigh_links(
     known = torch.cat([problem.coding, term_columns(problem, dictionary, solution.chains[0])])
     known, values = (known * gain).double(), (problem.sources * gain).double()
     gram = known @ known.T
-    values = values - torch.linalg.solve(gram + 1e-6 * gram.trace() / len(gram) * torch.eye(len(gram)), known @ values.T).T @ known
+    values = (
+        values
+        - torch.linalg.solve(
+            gram + 1e-6 * gram.trace() / len(gram) * torch.eye(len(gram)), known @ values.T
+        ).T
+        @ known
+    )
     parts = values * residual
     spread = parts.square().sum(1)
     if clusters is not None:
@@ -64,7 +70,9 @@ def link_probabilities(evidence: list[Evidence], factors: Tensor) -> Tensor:
     Beta(1, 3) beforehand, and learned. For the other sources it is 1 in 50.
     """
     clear, faint = (torch.stack(parts) for parts in zip(*evidence, strict=True))
-    speaks = torch.cat([~factors.any(0) | (clear.amax(0)[: factors.shape[1]] > 0.5), factors.any(1)])
+    speaks = torch.cat(
+        [~factors.any(0) | (clear.amax(0)[: factors.shape[1]] > 0.5), factors.any(1)]
+    )
     other = (clear.flip(0) > 0.5) & speaks
     pool, share = other & (clear < 0.5), torch.full((2, 1), 0.25)
     for _ in range(20):

@@ -10,7 +10,7 @@ from torch import Tensor
 from tedvae.inference.adam import Adam
 from tedvae.inference.search.families import Family
 from tedvae.inference.search.problem import Problem
-from tedvae.model.features import VERSIONS, Smooth, distances, matern, squash
+from tedvae.model.features import Smooth, distances, matern, squash
 from tedvae.tune import K
 
 BATCH = K("batch", 500)  # rows in each exact evaluation of the evidence
@@ -56,7 +56,12 @@ def learn_kernels(
         rows = torch.as_tensor(rng.choice(len(target), min(BATCH, len(target)), replace=False))
         slope = _evidence_slope(kernels, places[:, rows], coding[:, rows], target[rows], gain[rows])
         with torch.enable_grad():
-            penalty = K("pen", 0.45) * kernels.sharpness.exp().sum() + (kernels.sharpness.exp() / K("ls0", 0.1)).log1p().sum((1, 2)) @ torch.tensor([K("lf", 0.5), K("lg", 1.)]) + kernels.size.exp() @ torch.tensor([K("fpen", 0.5), K("gpen", 2.0)])
+            penalty = (
+                K("pen", 0.45) * kernels.sharpness.exp().sum()
+                + (kernels.sharpness.exp() / K("ls0", 0.1)).log1p().sum((1, 2))
+                @ torch.tensor([K("lf", 0.5), K("lg", 1.0)])
+                + kernels.size.exp() @ torch.tensor([K("fpen", 0.5), K("gpen", 8.0)])
+            )
             (penalty * (len(rows) / len(target)) ** K("ppow", 0) - slope).backward()
         optimiser()
     return Kernels(*(part.detach() for part in kernels))
@@ -118,7 +123,9 @@ def smooth_families(
         family = Family.of(problem, Smooth(reads, sharpness, points, mixing), outputs=own)
         assert family.expected is not None
         share = (family.expected / family.expected.max()).square()
-        found.append(replace(family, variance=size.double() ** 2 * share / (1 + side * (len(own) > 1))))
+        found.append(
+            replace(family, variance=size.double() ** 2 * share / (1 + side * (len(own) > 1)))
+        )
     return found
 
 
@@ -137,11 +144,18 @@ def _inducing_points(
         if points.shape[1] >= 16 and left.mean() < max(enough, 2e-5):
             break
         rows = np.unique(rng.choice(len(left), 16, p=left / left.sum()))
-        new = places[:, distances(places[:, rows], places).topk(K("nn", 5), largest=False).indices].mean(-1)
+        new = places[
+            :, distances(places[:, rows], places).topk(K("nn", 5), largest=False).indices
+        ].mean(-1)
         overlap = torch.linalg.solve_triangular(root, matern(distances(points, new)), upper=False).T
         own = matern(distances(new, new)) - overlap @ overlap.T + 1e-5 * torch.eye(len(rows))
-        corner, block = torch.linalg.cholesky(own), matern(distances(new, places)) - overlap @ explained
-        explained = torch.cat([explained, torch.linalg.solve_triangular(corner, block, upper=False)])
+        corner, block = (
+            torch.linalg.cholesky(own),
+            matern(distances(new, places)) - overlap @ explained,
+        )
+        explained = torch.cat(
+            [explained, torch.linalg.solve_triangular(corner, block, upper=False)]
+        )
         root = torch.block_diag(root, corner)
         root[-len(rows) :, : -len(rows)] = overlap
         points = torch.cat([points, new], 1)

@@ -10,16 +10,14 @@ from torch import Tensor
 
 from tedvae.data.inputs import Inputs
 from tedvae.data.rows import Rows
-from tedvae.inference.search import families, roles, smooth
+from tedvae.inference.search import families, roles
 from tedvae.inference.search.blocks import fill
-from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.factors import find_sources
-from tedvae.inference.search.index import fit_index, index_families
 from tedvae.inference.search.levels import Intercepts, fit_intercepts, levels_of, totals
-from tedvae.inference.search.noise import by_treatment, find_noise
+from tedvae.inference.search.noise import find_noise
+from tedvae.inference.search.outcome import refine_outcome, survey_outcome
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.outcome import survey_outcome, refine_outcome
-from tedvae.inference.search.regression import Solved, Solution, evidence, improve, regress, working
+from tedvae.inference.search.regression import Solution, Solved, evidence, regress, working
 from tedvae.inference.search.summaries import derive, side_by_side, standardised, summarise
 from tedvae.likelihoods import Likelihood
 from tedvae.model.features import IDENTITY, LOGISTIC, VERSIONS, Basis, Derived, Sources, Terms
@@ -117,9 +115,14 @@ def search(
         problem = problem.reading(question.versions(sources))
         problem = replace(problem, noise=(problem.sources[-3] * noise.moments[1, 0]).exp())
         # Weighting by the inverse of a variance, beside a slope on it, leaves the plain mean right.
-        readable, unshrunk = readable + [len(problem.sources) - 2] * K("sterm", 1), [*guards, len(problem.sources) - 1]
+        readable, unshrunk = (
+            readable + [len(problem.sources) - 2] * K("sterm", 1),
+            [*guards, len(problem.sources) - 1],
+        )
     categories = question.inputs.categories(MANY_LEVELS)
-    outcome = refine_outcome(survey, problem, readable, unshrunk if noise else guards, categories, rng)
+    outcome = refine_outcome(
+        survey, problem, readable, unshrunk if noise else guards, categories, rng
+    )
 
     room[home] -= size + bool(noise)
     treatment_home = next((side for side in (1, 0) if room[side] >= len(treatment)), -1)
@@ -138,7 +141,9 @@ def search(
     return Found(structure, treatment, outcome)
 
 
-def find_roles(question: Question, chains: int, rng: np.random.Generator) -> tuple[Sources, Links, Solved]:
+def find_roles(
+    question: Question, chains: int, rng: np.random.Generator
+) -> tuple[Sources, Links, Solved]:
     """The common factors, every source's links, and a first regression of the outcome on all."""
     values = question.inputs(question.rows.x)
     values[question.declared_as(roles.INSTRUMENT)] = 0
@@ -146,8 +151,12 @@ def find_roles(question: Question, chains: int, rng: np.random.Generator) -> tup
     versions, count = question.versions(sources), len(values)
     problems = [*question.of_treatment(versions), question.of_outcome(versions)]
     weighed = [roles.weigh_links(one, count, question.clusters, rng) for one in problems]
-    to_treatment = (torch.stack(parts).amax(0) for parts in zip(*(w[0] for w in weighed[:-1]), strict=True))
-    direct = roles.link_probabilities([roles.Evidence(*to_treatment), weighed[-1][0]], sources.factors)
+    to_treatment = (
+        torch.stack(parts).amax(0) for parts in zip(*(w[0] for w in weighed[:-1]), strict=True)
+    )
+    direct = roles.link_probabilities(
+        [roles.Evidence(*to_treatment), weighed[-1][0]], sources.factors
+    )
 
     levels = [find_levels(question, one, w[1]) for one, w in zip(problems, weighed, strict=True)]
     for side, found in enumerate([sum(levels[:-1], []), levels[-1]]):
@@ -171,7 +180,11 @@ def find_levels(question: Question, problem: Problem, solution: Solution) -> lis
     """The columns whose values differ in their residuals by more than chance."""
     residual, gain = (part / solution.dispersion**0.5 for part in working(problem, solution))
     columns = [levels_of(question.rows.x, column) for column in question.repeating]
-    found = [fit_intercepts(problem, one, residual, gain) for one in columns if len(one.values) >= MANY_LEVELS]
+    found = [
+        fit_intercepts(problem, one, residual, gain)
+        for one in columns
+        if len(one.values) >= MANY_LEVELS
+    ]
     return [one.zeroed() for one in found if one.evidence > STRONG]
 
 
@@ -218,9 +231,19 @@ def mean_treatments(question: Question, problem: Problem, links: Links) -> list[
     for levels in columns.values():
         sizes = totals(levels, problem.x, problem.weight) + 1e-9
         for coded in problem.coding[1 : 1 + question.treatment.effects]:
-            means = levels._replace(numbers=totals(levels, problem.x, problem.weight * coded) / sizes)
+            means = levels._replace(
+                numbers=totals(levels, problem.x, problem.weight * coded) / sizes
+            )
             moments = torch.tensor([[[0.0]], [[1.0]]])
-            raw = Derived(Basis([], [], []), torch.zeros(0), [means], torch.zeros(()), wide, torch.tensor([IDENTITY]), moments)
+            raw = Derived(
+                Basis([], [], []),
+                torch.zeros(0),
+                [means],
+                torch.zeros(()),
+                wide,
+                torch.tensor([IDENTITY]),
+                moments,
+            )
             found.append(standardised(raw, problem))
     return found
 

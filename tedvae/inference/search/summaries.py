@@ -42,7 +42,10 @@ def derive(
     means = [*(solution.means[name][0] for name in solution.families), solution.chosen.mean]
     banned = torch.tensor(list(without), dtype=torch.long)
     varies = [part.shape[0, :, 0] != 0 for part in parts]
-    reads = [(torch.isin(p.reads // VERSIONS, banned) & v)[p.factors].any(0) for p, v in zip(parts, varies, strict=True)]
+    reads = [
+        (torch.isin(p.reads // VERSIONS, banned) & v)[p.factors].any(0)
+        for p, v in zip(parts, varies, strict=True)
+    ]
     basis, coefficients = Basis(parts, [], []), torch.cat(means).float() * ~torch.cat(reads)
     levels = [one.levels for one in solution.levels]
     value = sum((one(problem.x) for one in levels), coefficients @ basis(problem.versions))
@@ -62,7 +65,11 @@ def standardised(derived: Derived, problem: Problem) -> Derived:
 def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> Regression:
     """The features and the prior of a solved regression. The average effects are not among them."""
     outputs, found = len(problem.coding), list(solution.families.values())
-    level = {"outputs": [0], "contrasts": torch.ones(1, 1), "variance": torch.tensor([problem.unit**2])}
+    level = {
+        "outputs": [0],
+        "contrasts": torch.ones(1, 1),
+        "variance": torch.tensor([problem.unit**2]),
+    }
     found = [replace(f, **level) if f is solution.families["intercept"] else f for f in found]
     terms = term_part(problem, dictionary, solution)
     parts = list({id(family.part): family.part for family in found}.values())
@@ -87,11 +94,17 @@ def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> R
             pattern = torch.zeros(outputs).index_copy(0, torch.tensor(family.outputs), column)
             features.append(span)
             patterns.append(pattern.expand(len(span), -1))
-    levels = [one.levels._replace(numbers=one.scale * torch.eye(1, outputs)) for one in solution.levels]
-    return arrange(basis, torch.cat(blocks), problem.weight, torch.cat(features), torch.cat(patterns))._replace(levels=levels)
+    levels = [
+        one.levels._replace(numbers=one.scale * torch.eye(1, outputs)) for one in solution.levels
+    ]
+    return arrange(
+        basis, torch.cat(blocks), problem.weight, torch.cat(features), torch.cat(patterns)
+    )._replace(levels=levels)
 
 
-def arrange(basis: Basis, values: Tensor, weight: Tensor, feature: Tensor, pattern: Tensor) -> Regression:
+def arrange(
+    basis: Basis, values: Tensor, weight: Tensor, feature: Tensor, pattern: Tensor
+) -> Regression:
     """Centre the features, whose `values` are given, and put the effects' weights first."""
     share = weight / weight.sum()
     centre = (values @ share) * (values != 1).any(1)  # the constant stays

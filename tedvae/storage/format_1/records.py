@@ -33,7 +33,10 @@ TYPES: dict[str, Any] = {
     **{f"prior {kind.__name__}": kind for kind in priors.BUILT_IN},
     **{"Settings": Settings, "Quantity": Quantity, "Labels": Labels, "Study": Study, "Rows": Rows},
     **{"Arms": Arms, "Dose": _dose, "Schema": _schema},
-    **dict.fromkeys("Inputs Terms Start Sources Structure Blocks Regression".split(), SimpleNamespace),  # noqa: SIM905
+    **dict.fromkeys(
+        ["Inputs", "Terms", "Start", "Sources", "Structure", "Blocks", "Regression"],
+        SimpleNamespace,
+    ),
 }
 
 
@@ -59,8 +62,15 @@ def read(value: Any, arrays: Arrays) -> Any:
 
 
 def _index(levels: list, zones: list, names: list) -> pd.Index:
-    parts = [_zoned(level, zone) if zone else pd.Index(level) for level, zone in zip(levels, zones, strict=True)]
-    return pd.MultiIndex.from_arrays(parts, names=names) if len(parts) > 1 else parts[0].rename(names[0])
+    parts = [
+        _zoned(level, zone) if zone else pd.Index(level)
+        for level, zone in zip(levels, zones, strict=True)
+    ]
+    return (
+        pd.MultiIndex.from_arrays(parts, names=names)
+        if len(parts) > 1
+        else parts[0].rename(names[0])
+    )
 
 
 def _zoned(instants: Any, zone: str) -> pd.Index:

@@ -42,12 +42,18 @@ def pool(old: Any, weights: Normals, moved: Tensor, sources: int, widen: float) 
     `widen` multiplies the variance between members.
     """
     size, members = len(old.shared), len(weights.start)
-    roots = torch.cat([pad(old.shared, (0, 0, 0, old.own.shape[-1])).expand(members, -1, -1), old.own], -1)
+    roots = torch.cat(
+        [pad(old.shared, (0, 0, 0, old.own.shape[-1])).expand(members, -1, -1), old.own], -1
+    )
     centre = weights.start + (roots @ weights.mean[..., None])[..., 0]
-    vectors = torch.cat([centre[:, None], roots.mT * weights.sd[..., None]], 1)  # the mean, then a root
+    vectors = torch.cat(
+        [centre[:, None], roots.mT * weights.sd[..., None]], 1
+    )  # the mean, then a root
 
     products, outputs, _ = old.root.shape
-    wide = torch.einsum("pkj,mvjp->mvkp", old.root, vectors[..., :size].unflatten(-1, (outputs, products)))
+    wide = torch.einsum(
+        "pkj,mvjp->mvkp", old.root, vectors[..., :size].unflatten(-1, (outputs, products))
+    )
     slots = (old.picks[..., None] == torch.arange(len(moved) - products)).float()
     chosen = torch.einsum("mvs,msk,msf->mvkf", vectors[..., size:], old.contrasts, slots)
     every = torch.cat([wide, chosen], -1)
@@ -56,11 +62,18 @@ def pool(old: Any, weights: Normals, moved: Tensor, sources: int, widen: float) 
     extra = moved[:, :-1].any(0).nonzero()[:, 0]
     moved, count = moved[:, [*extra.tolist(), -1]], int(old.indexed)
     shape = torch.tensor([[1.0, 0, -1e30, 1e30]] * len(extra) + [[0.0, 1, 1, 1]]).T[..., None]
-    slopes = Terms(pad(reordered(extra, sources), (0, 1)), shape, torch.arange(len(extra) + 1)[None])
-    terms = Terms(reordered(old.terms.source, sources), old.terms.shape, old.terms.factors, old.limits)
+    slopes = Terms(
+        pad(reordered(extra, sources), (0, 1)), shape, torch.arange(len(extra) + 1)[None]
+    )
+    terms = Terms(
+        reordered(old.terms.source, sources), old.terms.shape, old.terms.factors, old.limits
+    )
     indexes, parts = [], []
     if count:
-        turned, bent = slice(products - BENDS - count, products - BENDS), slice(products - BENDS, products)
+        turned, bent = (
+            slice(products - BENDS - count, products - BENDS),
+            slice(products - BENDS, products),
+        )
         direction, curves = every[..., 0, turned].clone(), every[..., bent].clone()
         every[..., turned.start : bent.stop] = 0
         direction = torch.cat([direction, direction @ moved[turned]], -1)
@@ -69,7 +82,10 @@ def pool(old: Any, weights: Normals, moved: Tensor, sources: int, widen: float) 
         knots = torch.tensor(KNOTS)[:, None]
         indexes = [Index(reads, typical[:-1], typical[-1], knots, curves[:, 0].mean(0))]
         direction[:, 0] -= typical  # to first order, around the mean direction
-        parts = [curves, (torch.eye(outputs)[..., None] * direction[..., None, None, :-1]).flatten(-2)]
+        parts = [
+            curves,
+            (torch.eye(outputs)[..., None] * direction[..., None, None, :-1]).flatten(-2),
+        ]
     every = torch.cat([every, every @ moved, *parts], -1)
     mean = every[:, 0].mean(0)
     root = torch.cat([every[:, 1:].flatten(0, 1), (every[:, 0] - mean) * widen**0.5]) / members**0.5
@@ -77,7 +93,9 @@ def pool(old: Any, weights: Normals, moved: Tensor, sources: int, widen: float) 
     return Pooled(Basis([terms, slopes], [], indexes), mean, root)
 
 
-def restate(pooled: Pooled, values: Tensor, weight: Tensor, effects: bool) -> tuple[Regression, Tensor, Tensor]:
+def restate(
+    pooled: Pooled, values: Tensor, weight: Tensor, effects: bool
+) -> tuple[Regression, Tensor, Tensor]:
     """A regression with one weight per coefficient, and the mean and the covariance of those
     weights. With `effects`, the intercepts of the outputs after the first follow them."""
     mean, root = pooled.mean.double(), pooled.root.double()
@@ -94,7 +112,9 @@ def restate(pooled: Pooled, values: Tensor, weight: Tensor, effects: bool) -> tu
     output, feature = output[order], feature[order]
     scale, count = scale[output, feature], int((output > 0).sum()) * effects
     if count:  # the prior must be wider than the posterior in every direction
-        scale[:count] *= torch.linalg.matrix_norm(root[:, output[:count], feature[:count]] / scale[:count], 2).clamp_min(1)
+        scale[:count] *= torch.linalg.matrix_norm(
+            root[:, output[:count], feature[:count]] / scale[:count], 2
+        ).clamp_min(1)
     mean, root = mean[output, feature] / scale, root[:, output, feature] / scale
     if effects:
         mean, root = torch.cat([mean, level[1:]]), torch.cat([root, level_root[:, 1:]], 1)
@@ -110,5 +130,12 @@ def gaussian(mean: Tensor, covariance: Tensor, effects: int) -> Gaussian:
     left = covariance[effects:, effects:] - cross / variance @ cross.T
     root = torch.linalg.cholesky(left.flip(0, 1)).flip(0, 1)
     coupling = -cross / variance
-    parts = rotation, (1 / variance - 1).clamp_min(0), turned / variance, coupling, mean[effects:] + coupling @ turned, root
+    parts = (
+        rotation,
+        (1 / variance - 1).clamp_min(0),
+        turned / variance,
+        coupling,
+        mean[effects:] + coupling @ turned,
+        root,
+    )
     return Gaussian(*(part.float() for part in parts))
