@@ -21,7 +21,6 @@ from tedvae.model.posteriors import Correlated, Diagonal, GlobalPosterior
 from tedvae.model.program import Model
 from tedvae.model.sites import GlobalPrior, Scoped, Site, latent_sites
 from tedvae.settings import NAMED_PRIORS, Settings
-from tedvae.tune import K
 
 CONSTANTS = ("noise", "shape", "by_treatment")
 
@@ -104,7 +103,7 @@ def _default_priors(settings: Settings, blueprint: Blueprint, head: OutcomeHead)
 
     if blueprint.structure:
         found["average_effect"] = dist.Normal(0.0, 2.5 * step * units.average_effect)
-        found["heterogeneity"] = dist.Gamma(K("hshape", 0.5), 1 / (step * units.heterogeneity))
+        found["heterogeneity"] = dist.Gamma(0.5, 1 / (step * units.heterogeneity))
         normals("dose_curve", treatment.size - 1 - treatment.effects, step / 2)
         normals("leak", len(blueprint.structure.leaks), step / 2)
     if not settings.preset.point_weights:

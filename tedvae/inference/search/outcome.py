@@ -45,7 +45,7 @@ def survey_outcome(
         if evidence(indexed, "bends") > STRONG:
             return Solved(problem, dictionary, indexed)
     if problem.linear and (pairs := families.pairs(problem, dictionary)):
-        paired = improve(problem, dictionary, solution.adding(pairs), rng, "s")
+        paired = improve(problem, dictionary, solution.adding(pairs), rng, K("rq", "ss"))
         if evidence(paired, "pairs") > STRONG:
             solution = improve(problem, dictionary, paired, rng, K("rp", "st"))
     return Solved(problem, dictionary, solution)

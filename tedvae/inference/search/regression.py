@@ -42,6 +42,7 @@ class Solution:
     chosen: Chosen = field(default_factory=Chosen)
     means: dict[str, Tensor] = field(default_factory=dict)  # by family, (outputs, features)
     roots: dict[str, Tensor] = field(default_factory=dict)  # by family: its rows of a root
+    priors: dict[str, Tensor] = field(default_factory=dict)  # the covariances that gave those
     fitted: dict[str, Tensor] = field(default_factory=dict)  # each family's part of the location
     inclusion: np.ndarray | None = None  # per source: the chance that some term reads it
 
@@ -190,9 +191,10 @@ def _round(
     variance = (mean / pull).where(mean * pull > 0, 1).clamp(1e-6, 1)
     chosen = Chosen([pool[number] for number in used], scale**2 * variance, scale * mean)
     inclusion = _inclusion(dictionary, pool, chances[-1]) if sweeps else solution.inclusion
+    priors = {name: family.covariance for name, family in families.items()}
     drawn = [[pool[number] for number in chain.chosen] for chain in chains]
     return Solution(
-        learned, drawn, location, dispersion, levels, chosen, means, roots, fitted, inclusion
+        learned, drawn, location, dispersion, levels, chosen, means, roots, priors, fitted, inclusion
     )
 
 
@@ -228,12 +230,11 @@ def _inclusion(dictionary: Dictionary, pool: list[Term], chances: list[np.ndarra
 
 def evidence(solution: Solution, name: str, features: Tensor | slice = slice(None)) -> float:
     """The log Bayes factor for some features of a family, by the Savage-Dickey ratio."""
-    family = solution.families[name]
     mean = solution.means[name][:, features]
     root = solution.roots[name].unflatten(0, (len(mean), -1))[:, features].flatten(0, 1)
     factor = torch.linalg.cholesky(inner_products(root))
     distance = torch.linalg.solve_triangular(factor, mean.reshape(-1, 1), upper=False)
-    prior = mean.shape[1] * family.covariance.logdet() / 2
+    prior = mean.shape[1] * solution.priors[name].logdet() / 2
     return float(distance.square().sum() / 2 + factor.diagonal().log().sum() - prior)
 
 
