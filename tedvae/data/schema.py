@@ -27,7 +27,6 @@ from tedvae.treatments import Arms, Treatment
 
 LEAST_ROWS = 20
 LEAST_ARM_ROWS = 5
-COVARIATE_RANGE = 30.0  # standard deviations
 
 
 @dataclass
@@ -38,13 +37,13 @@ class Schema:
     kind: Treatment
     given: list[Any]  # the columns of a bare array, with those that were left out
     left_out: list[list[Any]]  # pairs of a name and a reason
-    absurd: list[float] = field(default_factory=list)  # unused
     roles: dict[Any, str] = field(default_factory=dict)  # those that the user declared
     carried: list[Column] = field(default_factory=list)  # in x, after the covariates
     weights: Any = None  # the names of the design's columns; None also if it came as arrays
     cluster: Any = None
     independent: bool = False  # by cluster=False: equal rows are separate units, not copies
     missing: dict[Any, int] = field(default_factory=dict)  # empty cells in training, by column
+    reach: float = 1e4  # standard deviations; a covariate is held within them
 
     @classmethod
     def learn(
@@ -65,7 +64,7 @@ class Schema:
         case = settings.letter_case
         treatment, kind = learn_treatment(table.t, control, settings.treatment_kind, case)
         outcome = learn_outcome(table.y, settings.likelihood, case)
-        published = settings.architecture == "paper" and settings.likelihood is None
+        published = settings.preset.varying_noise and settings.likelihood is None
         if published and outcome.likelihood == likelihoods.Normal():
             outcome.likelihood = likelihoods.Normal(varying_noise=True)
         schema = cls([], treatment, outcome, kind, table.x.columns.tolist(), [])
@@ -141,7 +140,7 @@ class Schema:
                 continue
             values = c.encode(frame[c.name])
             if isinstance(c, Quantity) and position < len(self.covariates):
-                limit = COVARIATE_RANGE if c.likelihood.units == "standardised" else 1e9
+                limit = self.reach if c.likelihood.units == "standardised" else 1e9
                 values = values.clip(-limit, limit)
             x[:, position] = values if c.gaps else np.where(np.isnan(values), np.inf, values)
         return torch.from_numpy(x)
@@ -270,7 +269,7 @@ class Schema:
                 f"A fit needs {LEAST_ROWS}, and {LEAST_ARM_ROWS} in each arm."
             )
 
-    def refuse_leaks(self, rows: Rows, inputs: Inputs | None = None) -> None:
+    def refuse_leaks(self, rows: Rows) -> None:
         """Covariates whose role was declared are taken on trust, as is the cluster."""
         suspects = {
             j: c
@@ -280,7 +279,7 @@ class Schema:
         x, columns = known(rows.x[:, list(suspects)]), list(suspects.values())
         # A capped value is no longer the one that a copy would be made from.
         amounts = torch.tensor([not c.levels for c in columns], dtype=torch.bool)
-        x = x.masked_fill(amounts & (x.abs() == COVARIATE_RANGE), torch.nan)
+        x = x.masked_fill(amounts & (x.abs() == self.reach), torch.nan)
         refuse_leak(x, columns, rows.y, self.outcome, "outcome")
         for _, response in self.kind.comparisons(rows.t):
             refuse_leak(x, columns, response, self.treatment, "treatment")
