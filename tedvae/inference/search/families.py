@@ -31,6 +31,7 @@ class Family:
     contrasts: Tensor  # (contrasts, len(outputs))
     variance: Tensor  # per contrast
     expected: Tensor | None  # the hyperprior's scale for the root of each; None if they are fixed
+    alike: Tensor  # (contrasts, the problem's contrasts): which terms each resembles
     first: int = 0  # the position of its first feature among those of `part`
 
     @classmethod
@@ -49,14 +50,25 @@ class Family:
         outputs = outputs or list(range(len(problem.coding)))
         contrasts, scale = problem.contrasts[:, outputs].double(), problem.contrast_scale.double()
         live = contrasts.abs().amax(1) > 1e-4
-        contrasts, scale = contrasts[live], scale[live]
+        contrasts, scale, alike = contrasts[live], scale[live], torch.eye(len(live))[live]
         if len(outputs) == 1:
+            alike = alike[:1] if outputs == [0] else alike.sum(0, keepdim=True)
             contrasts, scale = contrasts[:1] ** 0, scale[:1]
         expected = (
             scale * problem.unit / (float(problem.mean(values.square().sum(0))) + 1e-9) ** 0.5
         )
         variance = share * expected.square()
-        return cls(part, values, centre, outputs, contrasts, variance, expected, features.start)
+        return cls(
+            part,
+            values,
+            centre,
+            outputs,
+            contrasts,
+            variance,
+            expected,
+            alike.double(),
+            features.start,
+        )
 
     @property
     def size(self) -> int:
@@ -67,7 +79,7 @@ class Family:
         """Of one feature's weights, (outputs, outputs)."""
         return (self.contrasts.T * self.variance) @ self.contrasts
 
-    def learn(self, mean: Tensor, covariance: Tensor) -> Family:
+    def learn(self, mean: Tensor, covariance: Tensor, terms: Tensor) -> Family:
         """One fixed-point step towards the variances' posterior mode (MacKay 1992).
 
         `mean` (outputs, features) is the weights' posterior mean, and `covariance` their posterior
@@ -79,9 +91,7 @@ class Family:
         seen = (directions.T @ mean).square().sum(1)
         learned = len(self.values) * self.covariance - covariance
         freedom = (directions * (learned @ directions)).sum(0).clamp_min(0)
-        shape = SHAPE * torch.where(
-            self.contrasts[:, [o > 0 for o in self.outputs]].any(1), K("eshape", 1.0), 1.0
-        )
+        shape = SHAPE + self.alike @ terms
         ratio = (seen + shape) / (freedom + self.variance.sqrt() / self.expected)
         return replace(self, variance=self.variance * ratio.pow(K("over", 1.0)).clamp(1 / 30, 10))
 

@@ -34,7 +34,7 @@ def survey_outcome(
     solution = replace(Solution.constant(problem, dictionary, chains), levels=levels)
     solution = solution.adding(families.additive(problem, dictionary, categories))
     solution = improve(problem, dictionary, solution, rng, "ss")
-    wide, solution = solution, improve(problem, dictionary, solution, rng, K("r1", "tttt"))
+    wide, solution = solution, improve(problem, dictionary, solution, rng, K("r1", "ttt???????"))
 
     read = [index for index in dictionary.curved if index < inputs]
     if index := find_index(problem, solution, read):
@@ -84,11 +84,15 @@ def refine_outcome(
 
     kernels = smooth.Kernels.first(VERSIONS * torch.tensor(dictionary.curved))
     # At first the smooth parts may claim what terms hold, because terms mimic them.
-    kernels, solution = add_smooth(problem, solution, kernels, K("gp1", 30), APART, rng)
+    kernels, solution = add_smooth(
+        problem, solution, kernels, K("gp1", 30), APART + ("terms",) * K("resid", 0), rng
+    )
     solution = improve(problem, dictionary, solution, rng, K("r2", "ttt"))
     if K("gp2", 15):
         _, solution = add_smooth(problem, solution, kernels, K("gp2", 15), (*APART, "terms"), rng)
-    return Solved(problem, dictionary, improve(problem, dictionary, solution, rng, K("r3", "tts")))
+    return Solved(
+        problem, dictionary, improve(problem, dictionary, solution, rng, K("r3", "ttmmT"))
+    )
 
 
 def reweigh(before: Problem, problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
@@ -144,6 +148,36 @@ def add_smooth(
     target, gain = (
         part / solution.dispersion**0.5 for part in partial_target(problem, solution, apart)
     )
+    if K("nogp", 0):
+        return kernels, solution
     kernels = smooth.learn_kernels(problem, target, gain, kernels, steps, rng)
+    if K("gp3", 0) and SMOOTH[0] in solution.fitted:
+        level = sum(
+            solution.means[n][0].float() @ f.values
+            for n, f in solution.families.items()
+            if f.outputs[0] == 0 and not n.startswith(apart) and n in solution.means
+        )
+        third = smooth.learn_kernels(
+            problem,
+            target - gain * level,
+            gain,
+            kernels._replace(
+                size=kernels.size - torch.tensor([3.0, 0]),
+                slope=kernels.slope - torch.tensor([3.0, 0]),
+            ),
+            K("gp3", 0),
+            rng,
+        )
+        kernels = kernels._replace(
+            sharpness=torch.stack([kernels.sharpness[0], third.sharpness[1]]),
+            size=torch.stack([kernels.size[0], third.size[1]]),
+        )
     found = smooth.smooth_families(problem, kernels, gain / kernels.noise.exp(), rng)
-    return kernels, solution.adding(dict(zip(SMOOTH, found, strict=True)))
+    named = dict(zip(SMOOTH, found, strict=True))
+    if K("borrow", 0):
+        effects = list(range(1, len(problem.coding)))
+        count = K("borrow", 0) // len(effects)
+        named["smooth likeness"] = families.Family.of(
+            problem, found[0].part, 0.02, effects, slice(0, count)
+        )
+    return kernels, solution.adding(named)

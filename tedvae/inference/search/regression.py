@@ -15,7 +15,7 @@ from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.families import Family, additive, intercepts
 from tedvae.inference.search.levels import Intercepts, fit_intercepts
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.selection import Selection
+from tedvae.inference.search.selection import Selection, State
 from tedvae.tune import K
 
 TERM_SCALE = K("tscale", 0.3)  # the prior standard deviation of a term's weight, in units
@@ -82,6 +82,11 @@ def working(problem: Problem, solution: Solution, robust: bool = True) -> tuple[
     return residual * root, gain * root
 
 
+def misfit(problem: Problem, solution: Solution) -> float:
+    squares = problem.mean((problem.response - problem.moments(solution.location)[0]).square())
+    return solution.dispersion if problem.dispersed else float(squares)
+
+
 def columns(problem: Problem, families: dict[str, Family], gain: Tensor) -> Tensor:
     """(weights, rows): family by family, and within each, output by output."""
     coding = problem.coding * gain
@@ -101,20 +106,40 @@ def improve(
     rng: np.random.Generator,
     rounds: str,
 ) -> Solution:
-    """Run `rounds`: each "t" redraws the terms, and each "s" keeps them. Both learn the scales."""
+    """Run `rounds`, which all learn the scales: "s" keeps the terms, and "t" redraws them. "T" goes
+    on drawing, for a fuller sample. "?" is a "t" that is skipped once the fit has stopped improving.
+    """
+    fall = [1.0, 1.0]
     for number, kind in enumerate(rounds):
+        if kind == "?" and sum(fall[-2:]) < K("settled", 0.02):
+            continue
         residual, gain = working(problem, solution)
         if number == 0 or not problem.linear:
             design = columns(problem, solution.families, working(problem, solution, False)[1])
             gram = inner_products(design).double()
             gram.diagonal().mul_(1 + 1e-5)  # keeps it positive definite after rounding
         pool = sorted({term for terms in solution.chains for term in terms})
-        if kind == "t":
+        if kind not in "sm":
             # In every other round, also look for single terms in what the families have absorbed.
             learned = (name for name, f in solution.families.items() if f.expected is not None)
             absorbed = sum(solution.fitted.get(name, 0) for name in learned) * (number % 2 == 0)
             pool = dictionary.propose(solution.chains, residual + gain * absorbed, gain, rng)
-        solution = _round(problem, dictionary, solution, design, gram, pool, rng, 2 * (kind == "t"))
+        before, sweeps = (
+            misfit(problem, solution),
+            {"s": 0, "m": 0, "T": K("sweeps", 8)}.get(kind, 2),
+        )
+        solution = _round(
+            problem,
+            dictionary,
+            solution,
+            design,
+            gram,
+            pool,
+            rng,
+            sweeps,
+            K("missed", 0.8) * (kind == "m"),
+        )
+        fall.append(1 - misfit(problem, solution) / before)
     return solution
 
 
@@ -127,6 +152,7 @@ def _round(
     pool: list[Term],
     rng: np.random.Generator,
     sweeps: int,
+    missed: float,
 ) -> Solution:
     residual, gain = working(problem, solution)
     families, dispersion, scale = solution.families, solution.dispersion, TERM_SCALE * problem.unit
@@ -156,9 +182,14 @@ def _round(
         Selection(left.numpy(), log_odds, [position[term] for term in terms])
         for terms in solution.chains
     ]
-    chances = [[chain.sweep(rng) for chain in chains] for _ in range(sweeps)]
-    used, mean, spread, freedom = _over_chains(chains)
+    states = [] if sweeps else [chain.state() for chain in chains]
+    for sweep in range(sweeps):
+        chances = [chain.sweep(rng) for chain in chains]
+        states += [chain.state() for chain in chains if sweep]
+    used, mean, spread, freedom = _over_states(states)
 
+    contrasts = torch.tensor([pool[term].contrast for state in states for term in state.terms])
+    found = contrasts.long().bincount(minlength=len(problem.contrasts)).double() / len(states)
     answers = root @ whitened[:, [*used, -1]]  # the families' fit to each column
     weights = answers[:, -1] - answers[:, :-1] @ mean
     root = torch.cat([root, answers[:, :-1] @ spread], 1)
@@ -169,7 +200,9 @@ def _round(
         flat = roots[name].reshape(shape[0], -1)
         covariance = flat @ flat.T
         freedom += family.size - float(torch.linalg.solve(family.covariance, covariance).trace())
-        learned[name] = family.learn(means[name], covariance)
+        learned[name] = (
+            family if sweeps > 2 else family.learn(means[name], covariance, missed * found)
+        )
         fitted[name] = (means[name].float() @ family.values * problem.coding[family.outputs]).sum(0)
     fitted["terms"] = scale * mean.float() @ candidates[used]
     location = offset + sum(fitted.values())
@@ -190,11 +223,21 @@ def _round(
     pull = left[used, -1] - left[used][:, used] @ mean
     variance = (mean / pull).where(mean * pull > 0, 1).clamp(1e-6, 1)
     chosen = Chosen([pool[number] for number in used], scale**2 * variance, scale * mean)
-    inclusion = _inclusion(dictionary, pool, chances[-1]) if sweeps else solution.inclusion
+    inclusion = _inclusion(dictionary, pool, chances) if sweeps else solution.inclusion
     priors = {name: family.covariance for name, family in families.items()}
     drawn = [[pool[number] for number in chain.chosen] for chain in chains]
     return Solution(
-        learned, drawn, location, dispersion, levels, chosen, means, roots, priors, fitted, inclusion
+        learned,
+        drawn,
+        location,
+        dispersion,
+        levels,
+        chosen,
+        means,
+        roots,
+        priors,
+        fitted,
+        inclusion,
     )
 
 
@@ -208,17 +251,17 @@ def _by_feature(block: Tensor, family: Family) -> Tensor:
     return block.unflatten(1, shape).unflatten(0, shape).diagonal(dim1=1, dim2=3)
 
 
-def _over_chains(chains: list[Selection]) -> tuple[list[int], Tensor, Tensor, float]:
+def _over_states(states: list[State]) -> tuple[list[int], Tensor, Tensor, float]:
     """The terms in use; their mean, and a root of their covariance; their degrees of freedom."""
-    used = sorted({term for chain in chains for term in chain.chosen})
-    means, second = np.zeros((len(chains), len(used))), np.zeros((len(used), len(used)))
-    for mean, chain in zip(means, chains, strict=True):
-        places = np.searchsorted(used, chain.chosen)
-        mean[places] = chain.projection[:, -1]
-        second[np.ix_(places, places)] += chain.covariance / len(chains)
-    freedom = np.mean([len(chain.chosen) for chain in chains]) - second.trace()
-    apart = (means - means.mean(0)) / len(chains) ** 0.5
-    spread = np.hstack([np.linalg.cholesky(second + 1e-12 * np.eye(len(used))), apart.T])
+    used = sorted({term for state in states for term in state.terms})
+    means, within = np.zeros((len(states), len(used))), np.zeros((len(used), len(used)))
+    for mean, state in zip(means, states, strict=True):
+        places = np.searchsorted(used, state.terms)
+        mean[places] = state.mean
+        within[np.ix_(places, places)] += state.covariance / len(states)
+    freedom = np.mean([len(state.terms) for state in states]) - within.trace()
+    apart = (means - means.mean(0)) / len(states) ** 0.5
+    spread = np.linalg.cholesky(within + apart.T @ apart + 1e-12 * np.eye(len(used)))
     return used, torch.as_tensor(means.mean(0)), torch.as_tensor(spread), float(freedom)
 
 
@@ -245,9 +288,12 @@ def regress(
     levels: list[Intercepts],
     chains: int,
     rng: np.random.Generator,
+    extra=None,
 ) -> tuple[Dictionary, Solution]:
     """A short search without pairs or smooth parts, for what matters less than the outcome."""
     dictionary = Dictionary(problem, allowed)
     solution = replace(Solution.constant(problem, dictionary, chains), levels=levels)
     solution = solution.adding(additive(problem, dictionary, categories))
+    if extra is not None:
+        solution = solution.adding({"prognostic": Family.of(problem, extra, 0.2)})
     return dictionary, improve(problem, dictionary, solution, rng, K("short", "sstts"))

@@ -1,8 +1,18 @@
 """Stochastic search over which candidate terms a linear regression includes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 MOST_TERMS = 120
+
+
+class State(NamedTuple):
+    """A set of terms, and the normal posterior of their weights."""
+
+    terms: list[int]
+    mean: np.ndarray
+    covariance: np.ndarray
 
 
 class Selection:
@@ -20,6 +30,9 @@ class Selection:
         # What the chosen terms leave of each candidate's size, and of its fit to the response.
         self.size = gram.diagonal() - np.einsum("tc,tc->c", gram[chosen], self.projection)
         self.fit = gram[-1] - gram[chosen, -1] @ self.projection
+
+    def state(self) -> State:
+        return State(list(self.chosen), self.projection[:, -1].copy(), self.covariance.copy())
 
     def sweep(self, rng: np.random.Generator) -> np.ndarray:
         """Visit every slot, then add terms until one is refused. Returns each visit's chances."""

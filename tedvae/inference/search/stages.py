@@ -97,7 +97,17 @@ def search(
     instruments = links.with_role(roles.INSTRUMENT) if dims[0] * K("excl", 1) else []
     allowed = [index for index in range(count) if index not in instruments] or list(range(count))
 
-    treatment = fit_treatment(question, versions, links, rng)
+    treatment = fit_treatment(
+        question,
+        versions,
+        links,
+        rng,
+        survey.dictionary.terms(
+            sorted({t.units for t in survey.solution.chains[0] + survey.solution.chains[-1]})
+        )
+        if K("dbl", 1) and survey.solution.chains[0]
+        else None,
+    )
     own, leaks = propensities(question, treatment, instruments)
     means = mean_treatments(question, survey.problem, links)
     sources = sources._replace(derived=[*own, *means, *leaks])
@@ -197,13 +207,15 @@ def interaction_evidence(solution: Solution, source: int) -> float:
 
 
 def fit_treatment(
-    question: Question, versions: Tensor, links: Links, rng: np.random.Generator
+    question: Question, versions: Tensor, links: Links, rng: np.random.Generator, extra=None
 ) -> list[Solved]:
     """On everything but the risk factors, whose clear effects the outcome's model removes."""
     risks, categories = links.with_role(roles.RISK), question.inputs.categories(MANY_LEVELS)
-    allowed = [index for index in range(len(versions) // VERSIONS) if index not in risks]
+    allowed = [
+        index for index in range(len(versions) // VERSIONS) if index not in risks or K("risks", 0)
+    ]
     return [
-        Solved(problem, *regress(problem, allowed, categories, levels, 4, rng))
+        Solved(problem, *regress(problem, allowed, categories, levels, 4, rng, extra))
         for problem, levels in zip(question.of_treatment(versions), links.levels, strict=False)
     ]
 
