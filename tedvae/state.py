@@ -42,8 +42,9 @@ class Fit:
     def study(self) -> Study:
         if self.training is None:
             raise NoRowsError(
-                "This needs the training rows, and the fit was saved without them. Calls that "
-                "predict still work, if they are given data."
+                "This needs the training rows, and the fit was saved with rows=False. Pass a "
+                "table to cate, potential_outcomes, dose_response, recommend or ate, which "
+                "work without them."
             )
         return self.training
 

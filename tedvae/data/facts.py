@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tedvae.data.columns import Quantity
+from tedvae.data.columns import Column, Quantity
 from tedvae.data.rows import Rows
 from tedvae.data.schema import Schema
 
 STAND_INS = 8
+CROWD = 5  # rows; a value that so many share gives none of them away
 
 
 class Facts(NamedTuple):
@@ -28,7 +29,11 @@ class Facts(NamedTuple):
         levels = (np.arange(STAND_INS) + 0.5) / STAND_INS
         x = rows.x[:: 1 + len(rows.x) // 10_000]
         values = x.nanquantile(torch.tensor(levels).float(), 0, interpolation="nearest")
-        doses = np.nanquantile(rows.t.numpy(), np.linspace(0, 1, 101), method="nearest")
+        for j, column in enumerate([*schema.covariates, *schema.carried]):
+            values[:, j] = _blurred(column, values[:, j], x[:, j])
+        percentiles = np.nanquantile(rows.t.numpy(), np.linspace(0, 1, 101), method="nearest")
+        doses = torch.from_numpy(percentiles)
+        doses[1:-1] = _blurred(schema.treatment, doses, rows.t)[1:-1].clamp(doses[0], doses[-1])
         least = rows.x.nan_to_num(torch.inf).amin(0).tolist()
         never_negative = [
             j
@@ -41,10 +46,17 @@ class Facts(NamedTuple):
         shuffled = values.gather(0, torch.rand(values.shape).argsort(0))
         weighted = bool((rows.weight != 1).any())
         return cls(
-            shuffled,
-            torch.from_numpy(doses),
-            never_negative,
-            float(zeros.float().mean()),
-            weighted,
-            clustered,
+            shuffled, doses, never_negative, float(zeros.float().mean()), weighted, clustered
         )
+
+
+def _blurred(column: Column, quantiles: Tensor, cells: Tensor) -> Tensor:
+    """Quantiles are some rows' own values. Round the rare ones to two digits of the spread."""
+    spread = float(quantiles[-len(quantiles) // 8] - quantiles[len(quantiles) // 8 - 1])
+    if not isinstance(column, Quantity) or not 0 < spread < np.inf:
+        return quantiles
+    digits = 2 - int(np.ceil(np.log10(spread * column.scale)))
+    values = column.to_user(quantiles.double().numpy())
+    rounded = column.to_model(values.round(min(digits, 0) if column.whole else digits))
+    shared = (cells == quantiles[:, None]).sum(1) >= CROWD
+    return quantiles.where(shared, torch.from_numpy(rounded).float())

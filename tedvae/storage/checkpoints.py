@@ -25,10 +25,7 @@ class Checkpoints:
         self.path, self.settings, self.study = path, settings, study
         self.written = -INTERVAL
         if path:
-            described = (
-                SETTINGS.pack(replace(settings, progress=False), "", {}),
-                list(roles.items()),
-            )
+            described = SETTINGS.pack(replace(settings, progress=False), "", {}), repr(roles)
             digest = hashlib.sha256(json.dumps(described).encode())
             for column in (*study.rows, *([] if study.clusters is None else [study.clusters])):
                 digest.update(column.contiguous().numpy().data)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tedvae.extensions import listed
 from tedvae.storage import labels
 from tedvae.storage.archive import Arrays
 
@@ -19,11 +20,21 @@ class Custom:
 
     name: str
 
+    def __repr__(self) -> str:
+        return self.name
+
     @classmethod
     def of(cls, part: Any) -> Custom:
         if isinstance(part, Custom):
             return part
         return cls("function" if hasattr(part, "__name__") else type(part).__name__)
+
+
+def is_custom(packed: Any) -> bool:
+    """Whether a packed value has a part of the user's own anywhere in it."""
+    if isinstance(packed, dict):
+        return packed.get("kind") == "custom" or any(map(is_custom, packed.values()))
+    return isinstance(packed, list) and any(map(is_custom, packed))
 
 
 class Codec:
@@ -141,14 +152,16 @@ class OneOf(Codec):
         return self.records[packed["kind"]].unpack(packed, arrays)
 
 
-class Code(OneOf):
-    """Functions of the user's, however they were listed."""
-
-    def __init__(self) -> None:
-        super().__init__({})
+class Extensions(Codec):
+    """The user's functions, each known only as a part of the outcome or as a bias."""
 
     def _pack(self, value: Any, path: str, arrays: Arrays) -> Any:
-        return {"kind": "custom", "name": "functions"} if value else None
+        if callable(value) or not all(isinstance(one, Custom) for one in value):
+            value = [Custom("extension" if one.causal else "bias") for one in listed(value)]
+        return [{"kind": "custom", "name": one.name} for one in value]
+
+    def _unpack(self, packed: Any, arrays: Arrays) -> Any:
+        return [Custom(one["name"]) for one in packed]
 
 
 class Scalar(Codec):

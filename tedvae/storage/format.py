@@ -26,9 +26,9 @@ from tedvae.state import Fit
 from tedvae.storage.codecs import (
     ARRAY,
     PLAIN,
-    Code,
     Codec,
     Each,
+    Extensions,
     Numbers,
     OneOf,
     Pairs,
@@ -97,7 +97,7 @@ SETTINGS = Record(
         PRIOR, "prior_t prior_c prior_y weight_prior effect_prior heterogeneity_prior noise_prior"
     ),
     encoder=OneOf({}),
-    extensions=Code(),
+    extensions=Extensions(),
     likelihood=LIKELIHOOD,
     covariate_likelihoods=Pairs(LIKELIHOOD),
     device=Text(),
@@ -172,10 +172,8 @@ BLUEPRINT = Record(
     shares=Pairs(ARRAY),
     structure=STRUCTURE,
     starts=Pairs(Record(Gaussian, **_all(ARRAY, "rotation precision pull coupling mean root"))),
-    **_all(
-        PLAIN,
-        "step treatment_worth members dims treatment_network decoder_width treatment_width own_units",
-    ),
+    **_all(PLAIN, "step treatment_worth members dims own_units"),
+    **_all(PLAIN, "treatment_network decoder_width treatment_width"),
 )
 FIT = Record(
     Fit,
@@ -198,6 +196,12 @@ TRAINED = {
     r"(t|y)_head\.": r"\1/",
     r"aux_(t|y)_head\.": r"auxiliary_\1/",
 }
+
+
+def guide_sites(model: Model) -> dict[str, list[list[Any]]]:
+    """For each part of the guide, the names and shapes of the sites along its vector."""
+    parts: Any = model.posterior
+    return {name: [[site.name, [*site.shape]] for site in parts[name].sites] for name in parts}
 
 
 def trained_names(model: Model) -> dict[str, str]:

@@ -116,16 +116,21 @@ def kinds():
     add("no_z_y", dim_y=0)
     small = {"hidden_dim": 8, "num_layers": 2, "dim_t": 2, "dim_c": 3, "dim_y": 2, "members": 1}
     add("paper", architecture="paper", epochs=200, learning_rate=0.03, **small)
+    visits = rng.poisson(np.exp(1 + 0.3 * a + np.sin(dose / 2) * (1 + 0.3 * b)))
+    counts = {"likelihood": likelihoods.Poisson(), "pair": (4, 6)}
+    add("doses_with_link", base.assign(t=dose, y=visits), **counts)
     return found
 
 
 def write(folder):
     for name, (table, settings, options, (control, treated)) in kinds().items():
+        if (folder / f"{name}.zip").exists():
+            continue
         build = TEDVAE.paper if name == "paper" else TEDVAE
         fit = build(random_state=0, progress=False, **settings)
         fit.fit(table, "y", "t", covariates="all", **options).save(folder / f"{name}.zip")
         pair, rows = {"control": control, "treated": treated}, table.head(ASKED)
-        doses = {"doses": [control, treated]} if name == "doses" else {}
+        doses = {"doses": [control, treated]} if name.startswith("doses") else {}
         answers = {"ate": fit.ate(**pair).mean, "roles": fit.roles()["role"].tolist()}
         answers |= {"pair": pair, "ate_sd": fit.ate(**pair).sd, "elpd": fit.elpd(table).total}
         answers["cate"] = fit.cate(rows, **pair)[["mean", "sd"]].round(5).to_dict("list")

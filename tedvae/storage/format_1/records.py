@@ -1,5 +1,7 @@
 """The tagged JSON of format 1, as today's records where they match, and else as plain fields."""
 
+import datetime as dt
+import re
 from types import SimpleNamespace
 from typing import Any
 
@@ -74,8 +76,13 @@ def _index(levels: list, zones: list, names: list) -> pd.Index:
 
 
 def _zoned(instants: Any, zone: str) -> pd.Index:
-    """Some zones were written in a form that names none. The instants are right all the same."""
+    """A zone of dateutil's was written as it prints. If it names none, the times stay in UTC."""
     index = pd.to_datetime(instants, utc=True)
+    if place := re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(\w[\w/+-]*)'\)", zone):
+        zone = f"dateutil/{place[1]}"
+    if offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)|pytz.FixedOffset\((-?\d+)\)", zone):
+        span = dt.timedelta(seconds=int(offset[1] or 0), minutes=int(offset[2] or 0))
+        return index.tz_convert(dt.timezone(span))
     try:
         return index.tz_convert(zone)
     except (KeyError, ValueError):

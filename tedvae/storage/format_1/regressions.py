@@ -13,22 +13,22 @@ from torch.nn.functional import pad
 from tedvae.inference.search.summaries import arrange
 from tedvae.model.features import VERSIONS, Basis, Index, Terms
 from tedvae.model.structure import Gaussian, Regression
+from tedvae.storage.format_1.stream import Normals
 
 BENDS, KNOTS = 4, (-2.5, 0.0, 2.5)
-
-
-class Normals(NamedTuple):
-    """The members' weights: `start` plus a root times normals of this `mean` and `sd`."""
-
-    start: Tensor
-    mean: Tensor
-    sd: Tensor
 
 
 class Pooled(NamedTuple):
     basis: Basis
     mean: Tensor  # (outputs, features)
     root: Tensor  # (any, outputs, features): the covariance is the sum of their outer products
+
+    def mixed(self, matrix: Tensor) -> "Pooled":
+        """With `matrix` times the outputs."""
+        return Pooled(self.basis, matrix @ self.mean, matrix @ self.root)
+
+    def scaled(self, gain: Tensor) -> "Pooled":
+        return Pooled(self.basis, self.mean * gain, self.root * gain)
 
 
 def reordered(rows: Tensor, sources: int) -> Tensor:
@@ -46,9 +46,8 @@ def pool(old: Any, weights: Normals, moved: Tensor, sources: int, widen: float) 
         [pad(old.shared, (0, 0, 0, old.own.shape[-1])).expand(members, -1, -1), old.own], -1
     )
     centre = weights.start + (roots @ weights.mean[..., None])[..., 0]
-    vectors = torch.cat(
-        [centre[:, None], roots.mT * weights.sd[..., None]], 1
-    )  # the mean, then a root
+    # (members, 1 + any, weights): the mean, then a root of the covariance
+    vectors = torch.cat([centre[:, None], roots.mT * weights.sd[..., None]], 1)
 
     products, outputs, _ = old.root.shape
     wide = torch.einsum(

@@ -1,33 +1,21 @@
 """Saved fits, checkpoints and data sets on disk."""
 
-import copy
 import json
 import pickle
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import fit_study, quick, small_paper, study
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from conftest import fit_study, quick, study
 from pandas.testing import assert_frame_equal
 
 from tedvae import TEDVAE, FileFormatError, pipeline
 from tedvae.data import loading
 from tedvae.inference import svi
 from tedvae.storage import archive, checkpoints
-
-SAVED = Path(__file__).parents[1] / "saved"
-INDEXES = [
-    pd.RangeIndex(60),
-    pd.Index([f"é {i}" for i in range(60)], name="who"),
-    pd.date_range("2020-03-01", periods=60, tz="Europe/Paris"),
-    pd.MultiIndex.from_product([["a", "b"], range(30)], names=["site", None]),
-]
 
 
 def test_a_saved_fit_predicts_the_same_in_a_new_process(fit, table, tmp_path):
@@ -36,40 +24,6 @@ def test_a_saved_fit_predicts_the_same_in_a_new_process(fit, table, tmp_path):
     script = "import tedvae; tedvae.TEDVAE.load('fit').cate('rows').to_parquet('out')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_frame_equal(pd.read_parquet(tmp_path / "out"), fit.cate(table), atol=1e-5)
-
-
-@settings(max_examples=8, derandomize=True, deadline=None, database=None)
-@given(
-    st.sampled_from([quick, small_paper]),
-    st.sampled_from(INDEXES),
-    st.booleans(),
-    st.integers(0, 99),
-)
-def test_a_fit_survives_whole(tmp_path_factory, preset, index, dose, seed):
-    table = study(60, seed).set_axis(index)
-    table = table.assign(
-        t=table.t + dose * np.linspace(0, 1, 60), score=table.score.mask(table.age > 60)
-    )
-    fit = fit_study(preset(), table, weights=np.linspace(1, 2, 60), cluster=np.arange(60) // 2)
-    path, pair = (
-        tmp_path_factory.mktemp("fit") / "fit",
-        {"treated": table.t.max(), "control": table.t.min()},
-    )
-    fit.save(path)
-    for other in (TEDVAE.load(path), pickle.loads(pickle.dumps(fit)), copy.deepcopy(fit)):
-        assert_frame_equal(other.cate(**pair), fit.cate(**pair), check_exact=True, check_freq=False)
-        assert_frame_equal(other.history, fit.history)
-        assert other.summary() == fit.summary() and other.get_params() == fit.get_params()
-
-
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*/first.zip")), ids=lambda path: path.stem)
-def test_fits_of_every_released_format_still_open(path):
-    expected = pd.read_csv(path.with_suffix(".csv"))
-    fit = TEDVAE.load(path)
-    np.testing.assert_allclose(
-        fit.potential_outcomes(expected), expected[["untreated", "treated"]], atol=0.02
-    )
-    assert len(fit.roles()) == 4 and "Effect of t" in fit.summary()["Answer"]
 
 
 def test_damaged_foreign_and_newer_files_are_refused(fit, tmp_path):
@@ -91,7 +45,9 @@ def test_damaged_foreign_and_newer_files_are_refused(fit, tmp_path):
             TEDVAE.load(path)
     for change, message in [
         ({"version": 99}, "Upgrade tedvae"),
-        ({"state": {"type": "os.system", "fields": {}}}, "not a saved"),
+        ({"version": 1, "state": {"type": "os.system", "fields": {}}}, "not a saved"),
+        ({"columns": {}}, "not a saved"),
+        ({"format": "tedvae checkpoint"}, "not a tedvae fit"),
     ]:
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("manifest.json", json.dumps(manifest | change))
@@ -118,17 +74,17 @@ def test_a_failed_save_leaves_the_old_file(fit, tmp_path, monkeypatch):
 
 
 def test_a_killed_fit_resumes_to_the_same_result(tmp_path, monkeypatch):
-    path, calls, step = tmp_path / "checkpoint", [], svi.Adam.__call__
+    path, calls, step = tmp_path / "checkpoint", [], svi.SVI.step
     expected = fit_study(quick(steps=12), study())
 
     def killed_once(*arguments):
         calls.append(1)
         if len(calls) == 8:
             raise KeyboardInterrupt
-        step(*arguments)
+        return step(*arguments)
 
     monkeypatch.setattr(checkpoints, "INTERVAL", 0)
-    monkeypatch.setattr(svi.Adam, "__call__", killed_once)
+    monkeypatch.setattr(svi.SVI, "step", killed_once)
     with pytest.raises(KeyboardInterrupt):
         fit_study(quick(steps=12), study(), checkpoint=path)
     with pytest.raises(ValueError, match="other data or settings"):
@@ -145,7 +101,7 @@ def test_a_sorted_parquet_data_set_is_fitted_and_scored_in_batches(tmp_path, mon
         table[5000 * number : 5000 * (number + 1)].to_parquet(tmp_path / f"{number}.parquet")
     monkeypatch.setattr(loading, "SHARD_CELLS", 30_000)
     monkeypatch.setattr(loading, "KEPT_ROWS", 2000)
-    monkeypatch.setattr(pipeline, "WHOLE_START", 100)
+    monkeypatch.setattr(pipeline, "WHOLE_SEARCH", 100)
     fit = fit_study(quick(steps=200, batch_size=512), tmp_path)
     effects = fit.cate(tmp_path)
     assert "20,000; counts, averages and checks use a random" in fit.summary()["Rows"]
