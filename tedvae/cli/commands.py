@@ -78,7 +78,7 @@ def fit(options: Namespace) -> Result:
         ) as model:
             findings = report.Findings(model, options.level)
             page = report.render(findings, options.file.name)
-            chunks = [rows] if rows else source.chunks(model.state.schema.needed(()), options.keep)
+            chunks = [rows] if rows else _chunks(source, model, options)
             pairs = headline.default_pairs(model.state)
             _publish(
                 model, _effects(model, chunks, pairs, options, Counter()), page, paths, options
@@ -144,8 +144,7 @@ def _publish(
 
         output.write(effects, partial("effects"))
         partial("report").write_text(page, encoding="utf-8")
-        saving: dict[str, Any] = {"rows": False} if options.without_rows else {}
-        model.save(partial("fit"), **saving)
+        model.save(partial("fit"), rows=not options.without_rows)
         with signals.postponed():
             outputs.close()
 
@@ -157,7 +156,7 @@ def predict(options: Namespace) -> Result:
     model, unknown = TEDVAE.load(options.model), Counter[Any]()
     pairs = headline.default_pairs(model.state, options.treated, options.control)
     source = _source(options, _labels_as_fitted(model))
-    chunks = source.chunks(model.state.schema.needed(()), options.keep)
+    chunks = _chunks(source, model, options)
     with replacing(options.out, overwrite=options.overwrite) as partial:
         count = output.write(_effects(model, chunks, pairs, options, unknown), partial)
         if not count:
@@ -167,6 +166,11 @@ def predict(options: Namespace) -> Result:
         counts = ", ".join(f"{size:,} of {name!r}" for name, size in unknown.items())
         text += f"\nCells unlike any in training, whose rows have wider intervals: {counts}"
     return text, {"rows": count, "file": str(options.out), "unknown_values": dict(unknown)}
+
+
+def _chunks(source: files.Source, model: TEDVAE, options: Namespace) -> Iterator[files.Chunk]:
+    schema = model.state.schema
+    return source.chunks(schema.needed(()), options.keep, schema.optional)
 
 
 def _effects(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tedvae.cli import stata
+from tedvae.cli import stata, tidy_text
 from tedvae.cli.spelling import Spelling
 from tedvae.cli.totals import Totals
 from tedvae.data import streaming
@@ -80,10 +80,14 @@ class Source:
             raise DataError(f"{self.path} has no rows.")
         return chunks[0]
 
-    def chunks(self, needed: Sequence[Any], keep: Sequence[str] = ()) -> Iterator[Chunk]:
+    def chunks(
+        self, needed: Sequence[Any], keep: Sequence[str] = (), optional: Sequence[Any] = ()
+    ) -> Iterator[Chunk]:
+        """The columns `needed`, and those of `optional` that the file has."""
         if self.kind in PARQUET:
-            return self._parquet(list(needed), list(keep))
-        return self._chunks(needed, keep, None, CHUNK_ROWS)
+            stored = self.dataset(()).schema.names
+            return self._parquet([*needed, *(n for n in optional if n in stored)], list(keep))
+        return self._chunks(needed, keep, None, CHUNK_ROWS, optional)
 
     def _parquet(self, needed: list[Any], keep: list[str]) -> Iterator[Chunk]:
         import pyarrow
@@ -110,13 +114,16 @@ class Source:
         keep: Sequence[str],
         exclude: Sequence[str] | None,
         rows: int | None,
+        optional: Sequence[Any] = (),
     ) -> Iterator[Chunk]:
         done, totals = 0, Totals(self.path)
-        for frame in self._read([*needed, *keep, *(exclude or [])], rows, exclude is not None):
+        others_used = exclude is not None or bool(optional)
+        for frame in self._read([*needed, *keep, *(exclude or [])], rows, others_used):
+            frame = frame.rename(columns={str(name).strip(): name for name in optional})
             frame.index = pd.RangeIndex(done + 1, done + 1 + len(frame), name="row")
             done += len(frame)
             frame = frame.dropna(how="all")
-            used = list(dict.fromkeys(needed))
+            used = list(dict.fromkeys([*needed, *(name for name in optional if name in frame)]))
             if exclude is not None:
                 # A separator at the end of each line makes a column with no name and no cells.
                 unnamed = frame.columns.str.startswith("Unnamed: ") & frame.isna().all().to_numpy()
@@ -126,14 +133,14 @@ class Source:
                 totals.check(frame, values)
             kept = frame[list(keep)]
             if self.kind == ".dta":
-                kept = kept.convert_dtypes(convert_floating=False)
+                kept = kept.astype({name: "Int64" for name in keep if _is_whole(kept[name])})
             elif self.kind in EXCEL:
                 kept = kept.map(_shown, na_action="ignore").astype("string")
             yield Chunk(values, kept)
         totals.finish()
 
     def _read(
-        self, needed: Sequence[Any], rows: int | None, all_used: bool
+        self, needed: Sequence[Any], rows: int | None, others_used: bool
     ) -> Iterator[pd.DataFrame]:
         """Cells as they were written. Only an empty one is missing."""
         cells: dict[str, Any] = {
@@ -161,7 +168,7 @@ class Source:
                 raise DataError(f"The sheet in {self.path} is empty. Name another with --sheet.")
             yield frame.iloc[1:].set_axis(self._names(frame.iloc[0], needed), axis=1)
         elif self.kind == ".dta":
-            frame = stata.read(self.path, None if all_used else needed, self.use_labels)
+            frame = stata.read(self.path, None if others_used else needed, self.use_labels)
             yield frame.set_axis(self._names(frame.columns, needed), axis=1)
         else:
             raise DataError(
@@ -172,7 +179,7 @@ class Source:
         self, needed: Sequence[Any], rows: int | None, cells: dict[str, Any]
     ) -> Iterator[pd.DataFrame]:
         sep = self.sep or ("\t" if self.kind in (".tsv", ".tab") else ",")
-        options = cells | {
+        options: dict[str, Any] = cells | {
             "sep": sep.replace("\\t", "\t"),
             "encoding": self.encoding,
             "skipinitialspace": True,
@@ -180,7 +187,14 @@ class Source:
         }
         try:
             header = pd.read_csv(self.path, header=None, nrows=1, **options).iloc[0]
-            options |= {"header": 0, "names": self._names(header, needed), "index_col": False}
+            names = self._names(header, needed)
+            usual = self.path.suffix in TEXT and self.encoding == "utf-8" and not self.skip_rows
+            frame = tidy_text.read(self.path, options["sep"], names) if usual else None
+            if frame is not None:
+                size = rows or len(frame) + 1
+                yield from (frame[first : first + size] for first in range(0, len(frame), size))
+                return
+            options |= {"header": 0, "names": names, "index_col": False}
             with pd.read_csv(self.path, chunksize=rows, iterator=True, **options) as reader:
                 while (frame := _next_chunk(reader)) is not None:
                     yield frame
@@ -232,6 +246,12 @@ def _next_chunk(reader: Iterator[pd.DataFrame]) -> pd.DataFrame | None:
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # it would drop cells
         return next(reader, None)
+
+
+def _is_whole(column: pd.Series) -> bool:
+    """Stata's integers come as floats if one is missing."""
+    cells = column.dropna()
+    return column.dtype.kind == "f" and bool(((cells % 1 == 0) & (cells.abs() < 2**53)).all())
 
 
 def _shown(cell: Any) -> str:

@@ -92,10 +92,16 @@ class Spelling:
 
 def _typed(text: pd.Series) -> pd.Series:
     if text.str.fullmatch(NUMBER).all():
-        return text.astype("int64" if text.str.fullmatch(WHOLE).all() else float)
+        kind = "int64" if _all_whole(text) else "float64"
+        in_arrow = getattr(text.dtype, "storage", None) == "pyarrow"  # which parses far faster
+        return (text.astype(f"{kind}[pyarrow]") if in_arrow else text).astype(kind)
     if text.isin(["True", "TRUE", "true", "False", "FALSE", "false"]).all():
         return text.str.lower() == "true"
     return text
+
+
+def _all_whole(text: pd.Series) -> bool:
+    return all(part.str.fullmatch(WHOLE).all() for part in (text.iloc[:100], text))
 
 
 def _refusal(text: pd.Series, wrong: pd.Series, reason: str) -> DataError:

@@ -116,12 +116,22 @@ def kind_of(column: pd.Series, codes: bool = True) -> str:
     if not others and any("," in word for word in words):
         return "number"
     if len(filled) <= FEW_LABELS:
-        return "label"
+        return "number" if len(filled) - len(words) > 1 and _are_strays(column, words) else "label"
     spans = sum(bool(notation.DURATION.fullmatch(word)) for word in words)
     units = {parts and parts[1] for parts in map(notation.measure, words)}
     if spans > len(filled) / 2 and (len(units) > 1 or units == {None}):
         return "duration"
     return "number" if len(others) < len(filled) / 2 or notation.are_measures(words) else "label"
+
+
+def _are_strays(column: pd.Series, words: list[str]) -> bool:
+    """Whether the words among numbers are mishaps, or a line of units below the header."""
+    others = [word for word in words if not notation.MISWRITTEN_NUMBER.fullmatch(word)]
+    if len(others) != 1:
+        return not others
+    codes, values = distinct(column)
+    heads = codes[0] >= 0 and values[codes[0]] == others[0] and not others[0][0].isdigit()
+    return bool(heads and len(codes) >= 20 and (codes == codes[0]).sum() == 1)
 
 
 def unit_of(column: pd.Series) -> str:

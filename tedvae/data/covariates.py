@@ -116,7 +116,9 @@ def learn_carried(column: pd.Series, declared: Declared) -> Column:
     except Useless as reason:
         if str(reason) == IDENTIFIER:
             raise _identifier(column) from None
-        raise DataError(f"A term reads {column.name!r}, which is {reason}. Remove it.") from None
+        raise DataError(
+            f"An extension reads {column.name!r}, which is {reason}. Remove it."
+        ) from None
     values, form = read_quantity(column, kind)
     gaps, whole = np.isnan(values), not np.nansum(values % 1)
     return Quantity(column.name, likelihoods.Normal(), whole=whole, gaps=bool(gaps.any()), **form)

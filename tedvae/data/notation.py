@@ -17,6 +17,11 @@ _CLOCK = r"\d+:[0-5]\d:[0-5]\d(\.\d+)?"
 
 MEASURE = re.compile(rf"([-+]?)({_CURRENCY})? ?([-+]?{_NUMBER}) ?({_UNIT})?")
 FORMATTED_NUMBER = re.compile(r"[-+(]?[$€£]? ?[-+]?\d[\d,. ']*\)? ?[%$€£]?")
+# A spreadsheet's error, an accountant's minus, or digits of another script.
+MISWRITTEN_NUMBER = re.compile(
+    rf"#[A-Z/0_]+[!?]|#+|Err:\d+|\({_NUMBER}\)|{_NUMBER}-|"
+    r"(?=.*[^\x00-\x7f])(?=.*\d)[-+\d.\uff0d\uff0e]+"
+)
 ISO_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?")
 ISO_MONTH = re.compile(r"\d{4}-(0[1-9]|1[0-2])")
 OTHER_DATE = re.compile(r"\d\d?([-/.])(\d\d?|[A-Za-z]{3})\1\d{2,4}( .*)?")

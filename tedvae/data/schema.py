@@ -108,6 +108,11 @@ class Schema:
         return list(dict.fromkeys(c.name for c in read))
 
     @property
+    def optional(self) -> list[Any]:
+        """The columns that `encode_x` reads only if a table has them."""
+        return [c.name for c in self.covariates if c.optional]
+
+    @property
     def arms(self) -> list[Any]:
         """The treatment's labels, the control first."""
         if not isinstance(self.treatment, Labels):

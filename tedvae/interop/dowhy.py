@@ -155,9 +155,8 @@ class TEDVAEEstimator(CausalEstimator):
 
     def _average(self, level: float = 0.95) -> Estimate:
         schema = self.tedvae.state.schema
-        if {*schema.needed(()), schema.treatment.name, schema.outcome.name} <= set(
-            self._rows.columns
-        ):
+        needed = [*schema.needed(self._rows), schema.treatment.name, schema.outcome.name]
+        if all(name in self._rows for name in needed):
             return self.tedvae.ate(self._rows, target=self._target, level=level, **self._pair)
         # Without outcomes there is only the model. The sd of a mean is at most the mean of the sds.
         mean, sd = np.average(self._effects[["mean", "sd"]], 0, self._weights()).tolist()

@@ -19,7 +19,7 @@ def effects_given(
     The covariates that `units` lacks are averaged over the training rows most like each unit, and
     not over all rows, because they may depend on those that it has.
     """
-    names = fit.state.schema.names
+    names = fit.state.schema.needed(units)
     given = [name for name in names if name in units]
     if len(given) == len(names):
         return fit.cate(units, **pair)[["mean", "sd"]]

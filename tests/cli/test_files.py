@@ -128,3 +128,20 @@ def test_stata_labels_stand_only_for_columns_that_are_all_labelled(tmp_path):
     with pytest.warns(UserWarning, match="'pain' is read as numbers.*10 = Worst"):
         got = read(tmp_path / "a.dta")
     assert got.to_dict("list") == table.to_dict("list") | {"site": ["Rome (3)", "Oslo", "Rome (2)"]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'a;b\n1;x\n\n2.;"y;\n""z"\n;\n-.5;""\n',
+        "\ufeff\r\na;b;\r\n007;NA;\r\n8;é ;\r\n",
+        'a;b\n1; "x"\n2\n',
+        "a;b\n-0;1e+400\n999999999999999;0.1234567890123456789\n",
+    ],
+)
+def test_arrow_and_pandas_read_the_same_cells(content, tmp_path, monkeypatch):
+    (path := tmp_path / "a.csv").write_bytes(content.encode())
+    fast = files.Source(path, sep=";").whole([], ["a", "b"], [])
+    monkeypatch.setattr(files.tidy_text, "MOST_BYTES", 0)
+    for one, other in zip(fast, files.Source(path, sep=";").whole([], ["a", "b"], []), strict=True):
+        assert_frame_equal(one, other, check_exact=True)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
+from tedvae.data.facts import Facts
 from tedvae.data.loading import loaded
 from tedvae.settings import Settings
 
@@ -23,7 +24,8 @@ def read(data, covariates="all", categorical=None, roles=None, settings=None, **
         schema, study, shards = found
         schema.refuse_leaks(study.rows)
         stored = shards and [shards.load(k) for k in range(len(shards.sizes))]
-    return SimpleNamespace(schema=schema, study=study, stored=stored)
+    facts = Facts.of(schema, study.rows, study.clusters is not None and not study.copies)
+    return SimpleNamespace(schema=schema, study=study, training=study, facts=facts, stored=stored)
 
 
 def decoded(fit):

@@ -1,7 +1,5 @@
 """Parquet data sets are read as the table that was written."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,7 +59,7 @@ def test_streaming_learns_what_its_sample_lacks(tmp_path, monkeypatch):
     shop = np.where(ROWS % 30 == 0, [f"rare {k}" for k in ROWS], "main")
     table = BASE.assign(t=U, shop=shop, flag=1 * (ROWS == 501), a=BASE.a.mask(ROWS == 333), v=ROWS)
     table.to_parquet(tmp_path / "in.parquet")
-    fit = read(tmp_path / "in.parquet", settings=Settings(terms=[SimpleNamespace(columns=["v"])]))
+    fit = read(tmp_path / "in.parquet", settings=Settings(extensions=[lambda v: v]))
     x = torch.cat([rows.x for rows in fit.stored])
     assert fit.study.total == N > len(fit.study.index) and fit.schema.missing["a"] == 1
     back = fit.schema.decode_x(x[x[:, -1].argsort()], table.index)

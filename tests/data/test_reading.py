@@ -1,7 +1,5 @@
 """No column is lost or coarsened."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -146,7 +144,7 @@ def test_a_dose_of_zero_has_no_sign():
 
 
 def test_carried_columns_follow_the_covariates_in_their_own_units():
-    settings = Settings(terms=[SimpleNamespace(columns=["years", "t", "ward"])])
+    settings = Settings(extensions=[lambda years, t, ward: years])
     table = BASE.assign(years=100 + ROWS, ward=ROWS % 3)
     fit = read(table, categorical=["ward"], settings=settings)
     assert fit.schema.names == list(decoded(fit)) == ["a"]
@@ -170,3 +168,18 @@ def test_other_containers():
             read(table, outcome=outcomes)
     with pytest.raises(DataError, match=r"by='a'.*qcut"):
         arguments.subgroups(fit, None, fit.study, "a")
+
+
+@pytest.mark.parametrize("values", [U.round(2), ROWS % 5 / 4, ROWS % 2], ids=["many", "5", "2"])
+@pytest.mark.parametrize(
+    ("cell", "places"),
+    [
+        *((cell, [5, 77, 200]) for cell in ["(0.75)", "0.75-", "#DIV/0!", "\uff10\uff0e\uff17"]),
+        *((unit, [0]) for unit in ["kg", "(years)"]),
+    ],
+)
+def test_stray_cells_do_not_turn_numbers_into_labels(values, cell, places):
+    column = pd.Series(values.astype(str), dtype=object).mask(np.isin(ROWS, places), cell)
+    with pytest.raises(DataError, match=f"'v' should hold numbers.*first at row {places[0]}"):
+        read(BASE.assign(v=column))
+    assert read(BASE.assign(v=column), categorical=["v"]).schema.covariates[1].levels > 2
