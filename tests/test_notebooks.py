@@ -7,12 +7,13 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tedvae import likelihoods, priors
+from tedvae import extensions, likelihoods, priors
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 QUICK = """
-import graphviz, tedvae.fitting
-tedvae.fitting._least_steps = lambda fit: 10
+import graphviz, tedvae.pipeline
+effort = tedvae.pipeline._effort
+tedvae.pipeline._effort = lambda fit: (10, effort(fit)[1])
 del graphviz.jupyter_integration.JupyterIntegration._repr_mimebundle_  # drawing needs `dot`
 """
 
@@ -27,7 +28,7 @@ def test_notebook_runs_and_is_committed_with_outputs(path, monkeypatch):
     NotebookClient(notebook, timeout=300).execute()
 
 
-@pytest.mark.parametrize("module", [likelihoods, priors])
+@pytest.mark.parametrize("module", [extensions, likelihoods, priors])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
