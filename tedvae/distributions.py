@@ -38,8 +38,9 @@ class Codes(dist.Categorical):
 class WithZeros(Derived):
     """Zero with probability sigmoid(`zero_logit`), and otherwise a draw from `base`.
 
-    Pyro's ZeroInflatedDistribution evaluates `base` at zero, where a gamma's density is infinite
-    and a log-normal's is undefined. ZIMEASURE
+    Pyro 1.9's ZeroInflatedDistribution adds the density of `base` at zero to the chance of a zero.
+    With a chance of a half, whose logarithm is -0.69, it gave inf for Gamma(0.5, 1), 0 for
+    Gamma(1, 1) and NaN for a log-normal. It is right for counts, but one class serves both here.
     """
 
     def __init__(self, base: Distribution, zero_logit: Tensor):

@@ -3,6 +3,8 @@
 An extension is a function whose arguments name columns. `t` is the treatment: the arm's number,
 counted from the control, or the dose. It returns one number per row, in the outcome's units.
 
+>>> import pyro
+>>> import pyro.distributions as dist
 >>> def by_school(school):
 ...     spread = pyro.sample("school_sd", dist.HalfNormal(5.0))
 ...     with pyro.plate("schools", school.size):
@@ -17,8 +19,6 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
-import pyro  # noqa: F401 (for the examples)
-import pyro.distributions as dist  # noqa: F401
 from torch import Tensor
 
 
@@ -61,6 +61,8 @@ class Extension:
 class Bias(Extension):
     """A part of the observed outcome that goes with the treatment, but is not caused by it.
 
+    >>> import pyro
+    >>> import pyro.distributions as dist
     >>> Bias(lambda t: t * pyro.sample("hidden_confounding", dist.Normal(0.0, 0.5))).causal
     False
     """

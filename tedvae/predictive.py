@@ -32,6 +32,11 @@ def centred_noise(count: int, *shape: int) -> Tensor:
     return (noise - noise.mean(0)) * (count / max(count - 1, 1)) ** 0.5
 
 
+def _of_rows(column: Tensor, rows: Tensor | slice) -> Tensor:
+    """A last axis of length 1 stands for every row."""
+    return column if column.shape[-1] == 1 else column[..., rows]
+
+
 class Posterior:
     """Fixed draws from a trained model. In `x`, infinity marks a value unlike any in training."""
 
@@ -44,9 +49,8 @@ class Posterior:
         self.device, self.uncertain = model.decoder.typical.device, len(model.posterior) > 0
         self.size = draws if self.uncertain else 1
         with isolated(seed, self.device):
-            self.sites = model.posterior.at(
-                model.posterior.even_noise(self.size, members).to(self.device)
-            )
+            noise = model.posterior.even_noise(self.size, members)
+            self.sites = model.posterior.at(noise.to(self.device))
             self.noise = {
                 encoder: centred_noise(num_samples, self.size, encoder.dim, 1).to(self.device)
                 for encoder in (model.encoder_c, model.encoder_y)
@@ -77,15 +81,10 @@ class Posterior:
         """`predict` gives (..., draws, rows). `columns` run over the rows along their last axis."""
         size = max(self.chunk_rows // passes, 16)
         for first in range(0, max(len(x), 1), size):
+            rows = slice(first, first + size)
             with isolated(self.seed, self.device):
-                rows = x[first : first + size].to(self.device)
-                rest = [
-                    (column if column.shape[-1] == 1 else column[..., first : first + size]).to(
-                        self.device
-                    )
-                    for column in columns
-                ]
-                result = self._with_unknowns(predict, rows, rest).cpu()
+                rest = [_of_rows(column, rows).to(self.device) for column in columns]
+                result = self._with_unknowns(predict, x[rows].to(self.device), rest).cpu()
             yield result
 
     def _with_unknowns(
@@ -96,7 +95,7 @@ class Posterior:
         result = predict(known(x), *rest)
         rows = unknown.any(1)
         if rows.any():
-            rest = [column if column.shape[-1] == 1 else column[..., rows] for column in rest]
+            rest = [_of_rows(column, rows) for column in rest]
             tries = torch.stack(
                 [predict(x[rows].where(~unknown[rows], row), *rest) for row in self.stand_ins.to(x)]
             )
@@ -118,14 +117,14 @@ class Posterior:
 
         return self._by_chunk(expected, x, t, passes=1 + len(t) // 8)
 
-    def outcomes_at(self, averages: Tensor, x: Tensor, t: Tensor) -> Tensor:
-        """(averages, treatment values, rows): mean outcomes with "average_effect" set to each."""
-        with isolated(self.seed, self.device):
-            x, t, found = known(x).to(self.device), t[:, None].to(self.device), []
-            for average in averages.to(self.device):
-                sites = self.sites.replacing({"average_effect": average})
-                found.append(self._outcome(x, t, True, sites).mean.mean((1, 2)))
-            return torch.stack(found).cpu()
+    def outcomes_with(self, values: dict[str, Tensor], x: Tensor, t: Tensor) -> Tensor:
+        """(treatment values, rows): mean outcomes, if the head reads `values` for some sites."""
+        sites = self.sites.replacing({name: v.to(self.device) for name, v in values.items()})
+
+        def expected(x: Tensor, t: Tensor) -> Tensor:
+            return self._outcome(x, t, True, sites).mean.mean(1)
+
+        return torch.cat([c.mean(1) for c in self._by_chunk(expected, x, t[:, None])], -1)
 
     def log_density(self, rows: Rows) -> Tensor:
         """(draws, rows): log q(y | t, x), with z averaged out."""
@@ -146,10 +145,8 @@ class Posterior:
         return torch.cat([chunk.mean(0) for chunk in chunks])
 
     def _means(self, x: Tensor, blocks: str) -> list[Tensor]:
-        read, encoders = (
-            self.model.features(x),
-            (getattr(self.model, f"encoder_{b}") for b in blocks),
-        )
+        read = self.model.features(x)
+        encoders = (getattr(self.model, f"encoder_{block}") for block in blocks)
         return [one.moments(self.sites, read)[0].expand(self.size, len(x), -1) for one in encoders]
 
     def treatment(self, x: Tensor, read: Callable[[Distribution], Tensor]) -> Iterator[Tensor]:

@@ -117,6 +117,10 @@ class Flow(Prior):
 
 
 class _Flow(nn.Module):
+    """Of Pyro's own transforms. On 4 clustered factors, Zuko 1.6's NSF of the same width fitted
+    little better (-5.24 nats a held-out row, against -5.29), but took 4.2 ms a step against 2.3
+    and five times as long to sample."""
+
     zeros: Tensor
 
     def __init__(self, dim: int, layers: int, bins: int):
@@ -174,10 +178,16 @@ class _Given(Prior):
         return Held(given if given.event_shape else dist.Independent(given.expand([dim]), 1))
 
 
-def describe(prior: Any) -> str:
-    """Such as "Normal(0, 0.5)"."""
+def elementwise(prior: Distribution) -> Distribution:
+    """With any independent numbers of its event as a batch."""
     while isinstance(prior, torch.distributions.Independent):
         prior = prior.base_dist
+    return prior
+
+
+def describe(prior: Any) -> str:
+    """Such as "Normal(0, 0.5)"."""
+    prior = elementwise(prior)
     try:
         values = [f"{float(getattr(prior, name).unique()):.3g}" for name in prior.arg_constraints]
     except (AttributeError, RuntimeError, ValueError):

@@ -21,31 +21,29 @@ def covariate_density(fit: Fit, x: Tensor) -> np.ndarray:
     model, posterior, parts = fit.model, fit.posterior, []
     x, typical = known(x), {name: value.mean((0, 1)) for name, value in posterior.sites.items()}
     with isolated(fit.seed, posterior.device):
+        programs = (model.prior_t, model.prior_c, model.prior_y)
+        priors = [poutine.condition(program, typical)() for program in programs]
         for chunk in x.to(posterior.device).split(256):
-            features, blocks, score = model.features(chunk), [], chunk.new_zeros(())
-            for block in "tcy":
-                encoder = getattr(model, f"encoder_{block}")
-                loc, scale = (
-                    part.expand(posterior.size, len(chunk), -1).mean(0)
-                    for part in encoder.moments(posterior.sites, features)
-                )
-                # The auxiliary terms make q(z | x) narrower than x alone would, so widen it.
-                widths = (
-                    scale[..., None].square() + loc.new_tensor(PROPOSAL_SCALES).square()
-                ).sqrt()
-                choice = torch.randint(
-                    len(PROPOSAL_SCALES), (IMPORTANCE_DRAWS, *loc.shape, 1), device=loc.device
-                )
-                width = widths.expand(IMPORTANCE_DRAWS, *widths.shape).gather(-1, choice)[..., 0]
-                z = loc + width * torch.randn_like(width)
-                proposal = dist.Normal(loc[..., None], widths).log_prob(z[..., None]).logsumexp(-1)
-                score = score - (proposal - math.log(len(PROPOSAL_SCALES))).sum(-1)
-                score = score + poutine.condition(
-                    getattr(model, f"prior_{block}"), typical
-                )().log_prob(z)
+            blocks, score = [], chunk.new_zeros(())
+            for encoder, prior in zip(model.encoders, priors, strict=True):
+                moments = encoder.moments(posterior.sites, model.features(chunk))
+                loc, scale = (m.expand(posterior.size, len(chunk), -1).mean(0) for m in moments)
+                z, proposal = _propose(loc, scale)
                 blocks.append(z)
+                score = score + prior.log_prob(z) - proposal
             score = score + model.decoder(*blocks).log_prob(model.decoder.covariates(chunk))
             parts.append(score.logsumexp(0).cpu() - math.log(IMPORTANCE_DRAWS))
     columns = fit.schema.covariates
     stretch = [0 if c.likelihood.discrete else math.log(c.scale) for c in columns]
     return torch.cat(parts).double().numpy() - (~x[:, : len(columns)].isnan()).numpy() @ stretch
+
+
+def _propose(loc: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """Draws and their log density. The auxiliary terms make q(z | x) narrower than x alone would,
+    so this is a mixture of wider normals."""
+    widths = (scale[..., None].square() + loc.new_tensor(PROPOSAL_SCALES).square()).sqrt()
+    choice = torch.randint(widths.shape[-1], (IMPORTANCE_DRAWS, *loc.shape, 1), device=loc.device)
+    width = widths.expand(IMPORTANCE_DRAWS, *widths.shape).gather(-1, choice)[..., 0]
+    z = loc + width * torch.randn_like(width)
+    each = dist.Normal(loc[..., None], widths).log_prob(z[..., None])
+    return z, (each.logsumexp(-1) - math.log(widths.shape[-1])).sum(-1)

@@ -15,16 +15,13 @@ from tedvae.state import Fit
 
 def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
     """Only rows with a treatment and an outcome are included. Draw k is the same in every group
-    of the posterior. Draws are independent, and are dealt into one chain per member."""
+    of the posterior. Draws come from the guide, and are dealt into one chain per member."""
     study, schema, chains = study.take(study.rows.complete), fit.schema, fit.settings.members
     rows, each = study.rows, max(draws // chains, 2)
     fit, draws = fit.with_draws(each), each * chains
     t_name, y_name = str(schema.treatment.name), str(schema.outcome.name)
-    named = [
-        name
-        for name in fit.posterior.sites
-        if not name.endswith(("_weights", "_levels")) or name not in fit.model.prior
-    ]
+    weights = [name for name in fit.model.prior if name.endswith(("_weights", "_levels"))]
+    named = [name for name in fit.posterior.sites if name not in weights]
     named.sort(key=lambda name: name not in ("average_effect", "heterogeneity", "noise"))
     blocks = [f"z_{block}" for block in "tcy" if getattr(fit.model, f"encoder_{block}").dim]
     arms = torch.arange(schema.kind.size).float()[:, None]
@@ -43,9 +40,8 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
         latent = {name: values[name] for name in named}
         if schema.has_arms:
             if prior:  # one seed gives every arm the same draws
-                outcomes = torch.stack(
-                    [run(["mean"], arm.expand(len(rows.x)))["mean"] for arm in arms]
-                )
+                treated = arms.expand(-1, len(rows.x))
+                outcomes = torch.stack([run(["mean"], t)["mean"] for t in treated])
             else:
                 outcomes = torch.cat(list(fit.posterior.outcomes(rows.x, arms)), -1)
             effects = by_chain((outcomes[1:] - outcomes[0]).permute(1, 2, 0)) * schema.outcome.scale

@@ -12,10 +12,9 @@ from pyro import poutine
 from torch import Tensor
 
 from tedvae.data.columns import Quantity
-from tedvae.data.rows import known
 from tedvae.isolation import isolated
 from tedvae.model.program import Model
-from tedvae.model.sites import Sites
+from tedvae.model.sites import Sites, traced
 from tedvae.predictive import Posterior
 from tedvae.results import Replicates
 from tedvae.state import Fit
@@ -41,24 +40,21 @@ def simulate(
     model, device = fit.model, fit.posterior.device
     cells = draws * len(x) * (len(fit.schema.covariates) if "x" in names else 1)
     if not 0 < cells <= MOST_CELLS:
-        raise ValueError(
-            f"{draws} draws of {len(x):,} rows make {cells:,} cells. Ask for 1 to {MOST_CELLS:,.0f}."
-        )
+        asked = f"{draws} draws of {len(x):,} rows make {cells:,} cells"
+        raise ValueError(f"{asked}. Ask for 1 to {MOST_CELLS:,.0f}.")
+    # A user's sample statements are written for one draw at a time.
     size = 1 if model.has_users_sites else max(min(2**16 // len(x), 16), 1)
     parts: dict[str, list[Tensor]] = {name: [] for name in names}
     with isolated(fit.seed if seed is None else seed, device):
-        x = known(x).to(device)
+        x, t = x.to(device), None if t is None else t.to(device)
         noise = torch.randn(draws, 1, model.posterior.size, device=device)
         every = posterior.sites if posterior else model.posterior.at(noise)
         for first in range(0, draws, size):
             count = min(size, draws - first)
-            # A user's sample statements are written for one draw at a time.
             some: Any = (first, 0) if size == 1 else slice(first, first + count)
+            sites = None if prior else Sites({name: value[some] for name, value in every.items()})
             with nullcontext() if size == 1 else pyro.plate("draws", count, dim=-2):
-                sites = (
-                    None if prior else Sites({name: value[some] for name, value in every.items()})
-                )
-                nodes = _run(model, sites, x, None if t is None else t.to(device), "x" in names)
+                nodes = _run(model, sites, _filled(fit, x, first), t, "x" in names)
             for name in names:
                 value = nodes["y"]["fn"].mean if name == "mean" else nodes[name]["value"]
                 if size == 1:
@@ -71,22 +67,27 @@ def simulate(
     return {name: torch.cat(values) for name, values in parts.items()}
 
 
+def _filled(fit: Fit, x: Tensor, draw: int) -> Tensor:
+    """Unknown covariates count as missing. In the columns that extensions read, such as a new
+    school, each draw tries another value from training."""
+    stand_in = fit.facts.stand_ins[draw % len(fit.facts.stand_ins)].to(x, copy=True)
+    stand_in[: len(fit.schema.covariates)] = torch.nan
+    return x.where(~x.isinf(), stand_in)
+
+
 def _run(model: Model, sites: Sites | None, x: Tensor, t: Tensor | None, new_x: bool) -> Any:
     program: Callable = model.model
     if sites is not None:
-        encoders = {f"z_{block}": getattr(model, f"encoder_{block}") for block in "tcy"}
+        encoders, read = zip(("z_t", "z_c", "z_y"), model.encoders, strict=True), model.features(x)
         with pyro.plate("rows", len(x), dim=-1):
-            z = {
-                name: pyro.sample(name, one(sites, model.features(x)))
-                for name, one in encoders.items()
-            }
+            z = {name: pyro.sample(name, encoder(sites, read)) for name, encoder in encoders}
         program = poutine.condition(program, sites | z)
     given = {"like": x} if new_x else {"x": x}  # observing x only saves drawing it
     if t is not None and t.isnan().any():
-        t = t.where(~t.isnan(), poutine.trace(program).get_trace(**given).nodes["t"]["value"])
+        t = t.where(~t.isnan(), traced(program, **given)["t"]["value"])
     if t is not None:
         program = poutine.do(program, {"t": t})
-    return poutine.trace(program).get_trace(**given).nodes
+    return traced(program, **given)
 
 
 def replicate(

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.special import logit
 from torch import Tensor
+from torch.distributions import Distribution
 
 from tedvae.data.cells import DataError, listed
 from tedvae.data.study import Study
 from tedvae.effects import flattery, overlap, priors
+from tedvae.effects.pooling import Pooling
 from tedvae.effects.rows import mean_outcomes, outcome_range
-from tedvae.effects.sampling import shares, total_variance, unit_sums
+from tedvae.effects.sampling import shares, total_variance
 from tedvae.effects.scores import Scores
 from tedvae.results import INTERVAL, Estimate, critical_value
 from tedvae.state import Fit
@@ -70,7 +73,7 @@ def estimate(
         f"{_shown(control)} on {fit.schema.outcome.name}{TARGETS[target]}"
     )
     contrast = question.contrast(question.means(target), measure)
-    return replace(question.estimate(contrast, measure, level, question.own_prior), label=label)
+    return replace(question.estimate(contrast, measure, level), label=label)
 
 
 def _shown(treatment: Any) -> str:
@@ -99,7 +102,7 @@ def by_subgroup(
             lacks[index[code]] = lack
             continue
         contrast = question.contrast(means, measure, code, rows)
-        result = question.estimate(contrast, measure, level, question.own_prior)
+        result = question.estimate(contrast, measure, level)
         table[code] = [getattr(result, name) for name in INTERVAL]
     if lacks:
         warnings.warn(
@@ -132,10 +135,15 @@ def prior_sensitivity(
     if not fit.posterior.uncertain:
         raise ValueError("This fit has point weights and no intervals, so no prior can act on it.")
     question, lines = Question(fit, study, pair), {}
+    if question.modelled and fit.settings.effect_prior is not None:
+        raise ValueError(
+            "For doses or with a Bias, the fit's own effect_prior is part of its answer and cannot "
+            "be taken out. Fit without it, and ask again."
+        )
     question.require_overlap("all")
+    overall = question.evidence(question.overall())
     for name, prior in priors.named(fit, candidates).items():
-        grid = priors.grid_of(fit, pair, prior, question.evidence(question.overall))
-        result = question.estimate(question.overall, "difference", level, grid)
+        result = priors.under(overall, question.beliefs(prior), level)
         lines[name] = [getattr(result, column) for column in INTERVAL]
     return pd.DataFrame(list(lines.values()), pd.Index(lines, name="prior"), INTERVAL)
 
@@ -147,6 +155,7 @@ class Means(NamedTuple):
     influence: np.ndarray  # (2, rows): each row's part in its subgroup's error
     deviations: np.ndarray  # (2, draws, subgroups): their squares sum to the posterior variance
     balancing: np.ndarray  # (2, rows): the weights on observed outcomes
+    share: np.ndarray  # (rows,): each row's in its subgroup of the target
 
 
 class Contrast(NamedTuple):
@@ -156,24 +165,50 @@ class Contrast(NamedTuple):
     sd: float
     freedom: float
     rows: np.ndarray | slice
+    share: np.ndarray  # of those rows
     influence: np.ndarray  # of those rows
     deviations: np.ndarray
 
 
 class Question:
-    """Two arms or doses, compared on some rows. For doses, the outcome model answers alone."""
+    """Two arms or doses, compared on some rows."""
 
-    def __init__(self, fit: Fit, study: Study, pair: Tensor):
+    def __init__(self, fit: Fit, study: Study, pair: Tensor, scores: Scores | None = None):
         self.fit, self.study, self.pair, self.arms = fit, study, pair, pair.long().tolist()
-        self.scores = Scores.of(fit, study) if fit.schema.has_arms else None
+        self.scores = scores or (Scores.of(fit, study) if fit.schema.has_arms else None)
+        self._overall: dict[str, Contrast] = {}
+
+    @property
+    def modelled(self) -> bool:
+        """Whether the outcome model answers alone. It must for doses; and where a prior on the
+        effect has told it apart from a bias, which the scores could only count twice."""
+        biased = not all(extension.causal for extension in self.fit.model.offset.extensions)
+        return not self.scores or (biased and self.fit.settings.effect_prior is not None)
 
     @cached_property
-    def own_prior(self) -> priors.Grid | None:
+    def own_beliefs(self) -> list[priors.Belief]:
         """The outcome model obeys the user's prior already. It is the scores that would undo it."""
         prior = self.fit.settings.effect_prior
-        if prior is None or not self.scores:
+        return [] if prior is None or self.modelled else self.beliefs(prior)
+
+    @cached_property
+    def pooling(self) -> Pooling | None:
+        if self.fit.settings.heterogeneity_prior is None or self.modelled:
             return None
-        return priors.grid_of(self.fit, self.pair, prior, self.evidence(self.overall))
+        return Pooling(self.fit, self.study.rows.x, self.pair, self.overall().share)
+
+    def beliefs(self, prior: Distribution) -> list[priors.Belief]:
+        """One per arm, because arms share their control. Those that are compared come last."""
+        questions, found = [self], []
+        if self.scores:
+            arms = sorted(range(1, len(self.fit.schema.arms)), key=self.arms.__contains__)
+            pairs = (torch.tensor([0.0, arm]) for arm in arms)
+            questions = [Question(self.fit, self.study, pair, self.scores) for pair in pairs]
+        for question in questions:
+            overall = question.evidence(question.overall())
+            grid = priors.grid_of(self.fit, question.pair, prior, overall)
+            found.append(priors.Belief(overall, grid))
+        return found
 
     def require_overlap(self, target: str) -> None:
         if self.scores:
@@ -183,11 +218,11 @@ class Question:
         scores, arms, rows = self.scores, self.arms, self.study.rows
         groups = np.zeros(len(rows.x), np.int64) if groups is None else groups
         if not scores:
-            share = shares(rows.population.double().numpy(), groups)
-            value, influence, deviations = mean_outcomes(self.fit, rows.x, self.pair, share, groups)
-            return Means(value, influence, deviations, np.zeros_like(influence))
+            return self._model_means(shares(rows.population.double().numpy(), groups), groups)
         population = scores.population(target, arms[0], arms[1], groups)
         share, member, ratio = population.share, population.member, population.ratio[arms]
+        if self.modelled:
+            return self._model_means(share * member, groups)
 
         def totals(values: np.ndarray) -> np.ndarray:
             return np.stack([np.bincount(groups, share * side) for side in values])
@@ -198,7 +233,11 @@ class Question:
         centre = member * (value - correction)[:, groups] + ratio * correction[:, groups]
         alone = np.eye(len(scores.assigned))[arms, :, None]
         deviations = np.stack([scores.unbalanced(population, arm, groups) for arm in alone])
-        return Means(value, share * (values - centre), deviations, share * ratio)
+        return Means(value, share * (values - centre), deviations, share * ratio, share * member)
+
+    def _model_means(self, share: np.ndarray, groups: np.ndarray) -> Means:
+        found = mean_outcomes(self.fit, self.study.rows.x, self.pair, share, groups)
+        return Means(*found, np.zeros_like(found[1]), share)
 
     def contrast(
         self, means: Means, measure: str, code: int = 0, rows: np.ndarray | slice = slice(None)
@@ -206,7 +245,7 @@ class Question:
         """That of the subgroup `code`, which holds `rows`."""
         _, link, slope, _ = MEASURES[measure]
         value, unseen = means.value[:, code].clip(*outcome_range(self.fit)), np.zeros(2)
-        if self.scores and self.fit.schema.outcome.levels == 2:
+        if not self.modelled and self.fit.schema.outcome.levels == 2:
             risks, unseen = _with_prior_events(self.fit, self.study, value, means.balancing, rows)
             value = value if measure == "difference" else risks
         elif measure != "difference":
@@ -220,29 +259,33 @@ class Question:
         known = deviations @ deviations + gradient**2 @ unseen
         variance, freedom = total_variance(influence, clusters, known)
         effect = float(link(value[1]) - link(value[0]))
-        return Contrast(effect, variance**0.5, freedom, rows, influence, deviations)
+        return Contrast(
+            effect, variance**0.5, freedom, rows, means.share[rows], influence, deviations
+        )
 
-    @cached_property
-    def overall(self) -> Contrast:
-        return self.contrast(self.means("all"), "difference")
+    def overall(self, measure: str = "difference") -> Contrast:
+        if measure not in self._overall:
+            self._overall[measure] = self.contrast(self.means("all"), measure)
+        return self._overall[measure]
 
     def evidence(self, contrast: Contrast) -> priors.Evidence:
-        """A normal error whose 95% interval is as wide as Student's."""
         influence = np.zeros(len(self.study.index))
         influence[contrast.rows] = contrast.influence
-        parts = np.append(unit_sums(influence, self.study.clusters), contrast.deviations)
-        wider = critical_value(0.95, contrast.freedom) / critical_value(0.95)
-        return priors.Evidence(contrast.mean, contrast.sd * wider, parts)
+        errors = influence, contrast.deviations
+        return priors.Evidence.of(*contrast[:3], errors, self.study.clusters)
 
-    def estimate(
-        self, contrast: Contrast, measure: str, level: float, prior: priors.Grid | None
-    ) -> Estimate:
-        mean, sd, freedom, cdf = contrast.mean, contrast.sd, contrast.freedom, None
+    def estimate(self, contrast: Contrast, measure: str, level: float) -> Estimate:
+        (mean, sd, freedom), cdf = contrast[:3], None
+        if sd > 0 and (self.pooling or self.own_beliefs):
+            own = self.evidence(contrast)
+            if self.pooling:
+                overall, link = self.evidence(self.overall(measure)), MEASURES[measure].link
+                own = self.pooling(own, overall, contrast.rows, contrast.share, link)
+            mean, sd, freedom = own.mean, own.sd, np.inf
         margin = critical_value(level, freedom) * sd
         lower, upper = mean - margin, mean + margin
-        if prior is not None and sd > 0:
-            own, overall = self.evidence(contrast), self.evidence(self.overall)
-            mean, sd, lower, upper, cdf = priors.update(own, overall, prior, level)
+        if sd > 0 and self.own_beliefs:
+            mean, sd, lower, upper, cdf = priors.under(own, self.own_beliefs, level)
         ratio, (low, high) = measure != "difference", outcome_range(self.fit)
         values = MEASURES[measure].back(np.array([mean, lower, upper]))
         mean, lower, upper = (values if ratio else values.clip(low - high, high - low)).tolist()

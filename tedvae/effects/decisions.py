@@ -1,6 +1,7 @@
 """Whom to treat, what a policy is worth, and what drives the effect."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 
 from tedvae.data.study import Study
-from tedvae.effects import flattery, overlap
+from tedvae.effects import flattery, overlap, priors
+from tedvae.effects.averages import Question
 from tedvae.effects.rows import outcome_range
 from tedvae.effects.sampling import total_variance
 from tedvae.effects.scores import Scores
@@ -73,17 +75,32 @@ def policy_value(
     values = (counted * scores.of_rows(population)).sum(0) - charge
     mean = float(population.share @ values)
     deviations = scores.unbalanced(population, counted, np.zeros(len(values), np.int64))
-    variance, freedom = total_variance(
-        population.share * (values - mean), study.clusters, np.nansum(deviations**2)
-    )
-    margin = critical_value(level, freedom) * variance**0.5
+    errors = population.share * (values - mean), deviations[:, 0]
+    beliefs = Question(fit, study, torch.arange(2.0), scores).own_beliefs
+    value = _estimate(mean, errors, study.clusters, beliefs, level)
     (low, high), label = outcome_range(fit), f"Mean {fit.schema.outcome.name} under the policy"
     if baseline is not None:
         low, high = low - high, high - low
         label += f", less that under {fit.schema.arms[baseline]!r} for all"
     limits = np.array([low, high]) - population.share @ charge
-    mean, lower, upper = np.clip([mean, mean - margin, mean + margin], *limits).tolist()
-    return Estimate(mean, variance**0.5, lower, upper, level, label, freedom)
+    mean, lower, upper = np.clip([value.mean, value.lower, value.upper], *limits).tolist()
+    return replace(value, mean=mean, lower=lower, upper=upper, label=label)
+
+
+def _estimate(
+    mean: float,
+    errors: priors.Errors,
+    clusters: Tensor | None,
+    beliefs: Sequence[priors.Belief],
+    level: float,
+) -> Estimate:
+    """A sum of scores, under any prior of the user's on the effect."""
+    variance, freedom = total_variance(errors[0], clusters, np.nansum(errors[1] ** 2))
+    sd, margin = variance**0.5, critical_value(level, freedom) * variance**0.5
+    if not (beliefs and sd > 0):
+        return Estimate(mean, sd, mean - margin, mean + margin, level, freedom=freedom)
+    found = priors.under(priors.Evidence.of(mean, sd, freedom, errors, clusters), beliefs, level)
+    return Estimate(*found[:4], level, cdf=found.cdf)
 
 
 def qini(fit: Fit, study: Study, pair: Tensor, sign: int, level: float) -> pd.DataFrame:
@@ -96,7 +113,8 @@ def qini(fit: Fit, study: Study, pair: Tensor, sign: int, level: float) -> pd.Da
     steps = ranked_steps(counted @ scores.outcomes.mean, population.share)
     deviations = scores.unbalanced(population, counted[:, None], steps)
     effects = counted @ scores.of_rows(population)
-    return gain_curve(effects, population.share, steps, deviations, study.clusters, level)
+    beliefs = Question(fit, study, pair, scores).own_beliefs
+    return gain_curve(effects, population.share, steps, deviations, study.clusters, level, beliefs)
 
 
 def ranked_steps(ranking: np.ndarray, share: np.ndarray) -> np.ndarray:
@@ -115,6 +133,7 @@ def gain_curve(
     deviations: np.ndarray,
     clusters: Tensor | None,
     level: float,
+    beliefs: Sequence[priors.Belief] = (),
 ) -> pd.DataFrame:
     """`effects` are the rows' scores, and `deviations` is (draws, steps) of what is unbalanced."""
     lines = [[0.0] * 4]
@@ -123,10 +142,9 @@ def gain_curve(
         near = share * np.isin(steps, [step - 1, step])
         at_cut = near @ effects / max(near.sum(), 1e-100)
         gain, excess = share @ (effects * (steps < step)), (effects - at_cut) * (steps < step)
-        posterior = np.nansum(deviations[:, :step].sum(1) ** 2)
-        variance, freedom = total_variance(share * (excess - share @ excess), clusters, posterior)
-        margin = critical_value(level, freedom) * variance**0.5
-        lines.append([gain, variance**0.5, gain - margin, gain + margin])
+        errors = share * (excess - share @ excess), deviations[:, :step].sum(1)
+        found = _estimate(gain, errors, clusters, beliefs, level)
+        lines.append([found.mean, found.sd, found.lower, found.upper])
     index = pd.Index(np.linspace(0, 1, QINI_STEPS + 1), name="share treated")
     table = pd.DataFrame(lines, index, ["gain", "sd", "lower", "upper"])
     return table.assign(random=index * table["gain"].iloc[-1])

@@ -14,21 +14,19 @@ import torch
 from scipy.interpolate import PchipInterpolator, make_interp_spline
 from scipy.special import ndtr
 from torch import Tensor
-from torch.distributions import Distribution, Independent
+from torch.distributions import Distribution
 
+from tedvae.effects.sampling import unit_sums
 from tedvae.isolation import isolated
-from tedvae.priors import describe
+from tedvae.priors import describe, elementwise
+from tedvae.results import critical_value
 from tedvae.state import Fit
 
 POINTS = 2001
-DEFAULT_SCALES = (
-    0.01,
-    0.03,
-    0.1,
-    0.3,
-    1.0,
-    3.0,
-)  # of the step that the default priors are stated in
+DEFAULT_SCALES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # of `site_step`
+
+
+Errors = tuple[np.ndarray, np.ndarray]  # every row's influence, and the posterior's deviations
 
 
 class Evidence(NamedTuple):
@@ -38,12 +36,32 @@ class Evidence(NamedTuple):
     sd: float
     influence: np.ndarray
 
+    @classmethod
+    def of(
+        cls, mean: float, sd: float, freedom: float, errors: Errors, clusters: Tensor | None
+    ) -> "Evidence":
+        """With a 95% interval as wide as Student's."""
+        parts = np.append(unit_sums(errors[0], clusters), errors[1])
+        return cls(mean, sd * critical_value(0.95, freedom) / critical_value(0.95), parts)
+
+    @property
+    def error(self) -> np.ndarray:
+        """Inner products of these are covariances."""
+        return self.influence * (self.sd / max(float(np.linalg.norm(self.influence)), 1e-300))
+
 
 class Grid(NamedTuple):
     """A prior over the overall average effect, in the user's units. It is zero beyond the ends."""
 
     values: np.ndarray
     log_density: np.ndarray
+
+
+class Belief(NamedTuple):
+    """What the data says of one arm's overall effect, and the prior on it."""
+
+    overall: Evidence
+    grid: Grid
 
 
 class Updated(NamedTuple):
@@ -54,11 +72,30 @@ class Updated(NamedTuple):
     cdf: np.ndarray  # (2, points): values, and the chance of lying below each
 
 
+def under(estimate: Evidence, beliefs: Sequence[Belief], level: float) -> Updated:
+    """The posterior under independent priors. For all but the last, it is taken as normal."""
+    first, *others = beliefs
+    if not others:
+        return update(estimate, *first, level)
+    others = [Belief(moved(overall, first), grid) for overall, grid in others]
+    return under(moved(estimate, first), others, level)
+
+
+def moved(estimate: Evidence, belief: Belief) -> Evidence:
+    """The mean and the error of `estimate`'s posterior."""
+    overall, (values, mass) = belief.overall, _overall_posterior(*belief)
+    mean = mass @ values
+    slope = estimate.error @ overall.error / overall.sd**2
+    left = (mass @ (values - mean) ** 2) ** 0.5 / overall.sd
+    error = estimate.error - slope * (1 - left) * overall.error
+    shift = float(slope * (mean - overall.mean))
+    return Evidence(estimate.mean + shift, float(np.linalg.norm(error)), error)
+
+
 def update(estimate: Evidence, overall: Evidence, grid: Grid, level: float) -> Updated:
     """The posterior of `estimate`'s quantity, under a prior on that of `overall`."""
     values, mass = _overall_posterior(overall, grid)
-    sizes = np.linalg.norm(estimate.influence) * np.linalg.norm(overall.influence)
-    correlation = float(np.clip(estimate.influence @ overall.influence / max(sizes, 1e-300), -1, 1))
+    correlation = float(np.clip(estimate.error @ overall.error / estimate.sd / overall.sd, -1, 1))
     centres = estimate.mean + correlation * estimate.sd / overall.sd * (values - overall.mean)
     rest = estimate.sd * (1 - correlation**2) ** 0.5
     mean = float(mass @ centres)
@@ -89,81 +126,74 @@ def _overall_posterior(overall: Evidence, grid: Grid) -> tuple[np.ndarray, np.nd
     return values, mass / mass.sum()
 
 
+def site_step(fit: Fit) -> float:
+    """The size of "average_effect" that the default priors are stated in."""
+    return fit.blueprint.step * fit.model.y_head.units.average_effect
+
+
+def admitted(prior: Distribution, values: Tensor) -> Tensor:
+    assert prior.support is not None
+    return prior.support.check(values)
+
+
 def grid_of(fit: Fit, pair: Tensor, prior: Distribution, overall: Evidence) -> Grid:
     """`prior`, which is on the site "average_effect", as one on the average difference between
-    the two treatments of `pair`, wherever it or the data has weight."""
-    prior, sign = _of_pair(fit, pair, prior)
-    with isolated(fit.seed):
-        drawn = prior.sample(torch.Size([POINTS])).double().numpy()
-    sites, differences = _differences(fit, pair, sign)
+    two doses or between the control and an arm, wherever it or the data has weight."""
+    place = int(pair[1]) - 1 if fit.schema.has_arms else 0
+    sites, differences = _differences(fit, pair, place)
     near = overall.mean + overall.sd * np.linspace(-10, 10, POINTS)
-    near = make_interp_spline(*_rising(differences, sites), k=1)(near)
-    ends = np.concatenate([drawn, near])
-    centre, spread = np.median(drawn), np.subtract(*np.quantile(drawn, [0.75, 0.25]))
-    parts = [ends, np.linspace(ends.min(), ends.max(), POINTS)]
-    parts.append(centre + spread * np.linspace(-10, 10, POINTS))
-    values = torch.from_numpy(np.unique(np.concatenate(parts)))
-    values = values if prior.support is None else values[prior.support.check(values)]
-    if len(sites) > 2:  # a link function bends the difference, which is known only so far
-        values = values[(values >= sites[0]) & (values <= sites[-1])]
-    curve = PchipInterpolator(sites, differences)
-    slope = np.abs(curve(values.numpy(), 1)).clip(1e-300)
-    return Grid(curve(values.numpy()), prior.log_prob(values).numpy() - np.log(slope))
-
-
-def _rising(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    x, first = np.unique(x, return_index=True)
-    return x, y[first]
-
-
-def _of_pair(fit: Fit, pair: Tensor, prior: Distribution) -> tuple[Distribution, Tensor]:
-    """The prior of one number, and how "average_effect" moves with that number."""
-    if fit.schema.kind.effects == 1:
-        return prior, torch.ones(())
-    arms = fit.schema.kind.basis(pair)[:, 1:]
-    direction, prior = (
-        arms[1] - arms[0],
-        getattr(prior, "base_dist", prior) if isinstance(prior, Independent) else prior,
-    )
-    if not (prior.batch_shape or prior.event_shape) and direction.abs().sum() == 1:
-        return prior, direction.abs()
-    with isolated(fit.seed):  # of several arms, a normal with the same middle half will do
-        drawn = prior.sample(
-            torch.Size(
-                [POINTS * 10] + [len(direction)] * (not prior.batch_shape + prior.event_shape)
-            )
+    rising, first = np.unique(differences, return_index=True)
+    near = make_interp_spline(rising, sites[first], k=1)(near)
+    with isolated(fit.seed):
+        prior = elementwise(prior).expand(torch.Size([fit.schema.kind.effects]))
+        values = _covering(prior.sample(torch.Size([POINTS]))[:, place].double().numpy(), near)
+        if len(sites) > 2:  # a link function bends the difference, which is known only so far
+            values = values[(values >= sites[0]) & (values <= sites[-1])]
+        each = torch.from_numpy(values)[:, None].expand(-1, fit.schema.kind.effects)
+        inside, density = admitted(prior, each)[:, place], prior.log_prob(each)[:, place]
+    values, curve = values[inside.numpy()], PchipInterpolator(sites, differences)
+    if len(values) < 2:
+        raise ValueError(
+            f"{describe(prior)} allows no effect that could be. Its units are those of the link."
         )
-    low, middle, high = (drawn @ direction).quantile(torch.tensor([0.25, 0.5, 0.75]))
-    return dist.Normal(middle, (high - low) / 1.349), direction / direction.abs().sum()
+    slope = np.abs(curve(values, 1)).clip(1e-300)
+    return Grid(curve(values), density[inside].numpy() - np.log(slope))
 
 
-def _differences(fit: Fit, pair: Tensor, direction: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Some values of the prior's number, and the average difference that each gives."""
-    outcome, step = fit.schema.outcome, fit.blueprint.step * fit.model.y_head.units.average_effect
+def _covering(drawn: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Values that are dense among a prior's draws, `near` the data, and between the two."""
+    ends, (low, centre, high) = np.concatenate([drawn, near]), np.quantile(drawn, [0.25, 0.5, 0.75])
+    around = centre + (high - low) * np.linspace(-10, 10, POINTS)
+    return np.unique(np.concatenate([ends, np.linspace(ends.min(), ends.max(), POINTS), around]))
+
+
+def _differences(fit: Fit, pair: Tensor, place: int) -> tuple[np.ndarray, np.ndarray]:
+    """Some values of one number of the site, and the average difference that each gives."""
+    outcome = fit.schema.outcome
     linear = outcome.likelihood.units == "standardised"
-    sites = step * (torch.tensor([-1.0, 1.0]) if linear else torch.linspace(-3, 3, 25).sinh() * 0.7)
+    steps = np.array([-1.0, 1.0]) if linear else 0.7 * np.sinh(np.linspace(-3, 3, 25))
+    sites = site_step(fit) * steps
     if linear and fit.schema.has_arms and not fit.settings.extensions:
-        coded = fit.schema.kind.basis(pair)[:, 1:]
-        return sites.double().numpy(), (
-            sites * ((coded[1] - coded[0]) * direction).sum()
-        ).double().numpy()
+        return sites, sites
     if not fit.blueprint.structure:
         raise ValueError(
-            "Under a link function or for doses, priors on the effect take the default encoders."
+            "Under a link function, for doses or with extensions, priors on the effect take the "
+            "default encoders."
         )
-    rows = fit.study.sample(2000, fit.seed).rows
-    others = fit.posterior.sites["average_effect"].mean((0, 1)).cpu() * (direction == 0)
-    averages = sites.view(-1, *[1] * direction.dim()) * direction + others
-    means = fit.draw(1, num_samples=1).outcomes_at(averages, rows.x, pair)
-    differences = (means[:, 1] - means[:, 0]) @ rows.population / rows.population.sum()
-    return sites.double().numpy(), differences.double().numpy() * outcome.scale
+    rows, posterior = fit.study.sample(2000, fit.seed).rows, fit.draw(1, num_samples=1)
+    average, differences = fit.posterior.sites["average_effect"].mean((0, 1)), []
+    for site in sites:
+        average.view(-1)[place] = site
+        control, treated = posterior.outcomes_with({"average_effect": average}, rows.x, pair)
+        differences.append(float((treated - control) @ rows.population / rows.population.sum()))
+    return sites, np.array(differences) * outcome.scale
 
 
 def named(fit: Fit, priors: Any) -> dict[Any, Distribution]:
     """By default, normals about zero, from sceptical to vague on the outcome's own scale."""
     if priors is None:
-        spread = fit.blueprint.step * fit.model.y_head.units.average_effect
-        priors = [dist.Normal(0.0, float(f"{scale * spread:.2g}")) for scale in DEFAULT_SCALES]
+        scales = (scale * site_step(fit) for scale in DEFAULT_SCALES)
+        priors = [dist.Normal(0.0, float(f"{scale:.2g}")) for scale in scales]
     if not isinstance(priors, Mapping):
         priors = priors if isinstance(priors, Sequence) else [priors]
         priors = {describe(prior): prior for prior in priors}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from pyro import poutine
 from scipy.optimize import minimize
 from torch import Tensor
 from torch.distributions import Distribution
@@ -13,13 +14,16 @@ from tedvae.data.rows import Rows
 from tedvae.distributions import Gaps
 from tedvae.inference.gaussian import effect_scale
 from tedvae.inference.search.stages import Found
+from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Frame, Structured
+from tedvae.model.heads import OutcomeHead, TreatmentHead
 from tedvae.model.layers import Shallow, join
 from tedvae.model.posteriors import Correlated, Diagonal
 from tedvae.model.program import Model
 from tedvae.model.sites import Sites
 
 MOST_ROWS = 20_000
+Causes = tuple[Tensor, Tensor]  # the means of the two blocks that a head reads
 
 
 @torch.no_grad()
@@ -27,21 +31,28 @@ def calibrate(model: Model, rows: Rows, found: Found | None, times: float) -> No
     """`rows` are those that the search saw; the posterior counts each `times` over."""
     if found:
         _take_over(model, found, times)
-    model.decoder.typical.copy_(model.decoder.covariates(rows.x).nanmedian(0).values.nan_to_num())  # type: ignore[union-attr]
+    model.decoder.typical.copy_(rows.x[:, : len(model.decoder.order)].nanmedian(0)[0].nan_to_num())
     for head in (model.t_head, model.aux_t_head):
         head.typical.copy_(rows.t.nanmedian())
-    for head in (model.y_head, model.aux_y_head):  # type: ignore[assignment]
-        head.typical.copy_(rows.y.nanmedian())
+    for outcome in (model.y_head, model.aux_y_head):
+        outcome.typical.copy_(rows.y.nanmedian())
     evidence = float(rows.weight[rows.complete].sum()) * times
     order = torch.randperm(len(rows.x))
-    rows = rows.take(
-        order[(~rows.complete[order]).int().argsort(stable=True)][: MOST_ROWS if found else 2000]
-    )
+    complete_first = order[(~rows.complete[order]).int().argsort(stable=True)]
+    rows = rows.take(complete_first[: MOST_ROWS if found else 2000])
 
     noise = model.posterior.even_noise(8)
     set_frames(model, model.posterior.at(noise), rows.x[:2000])
     _fit_decoder(model, model.posterior.at(noise), rows.x[:1000])
-    _fit_heads(model, noise[:4] - noise[:4].mean(0), rows, evidence, searched=found is not None)
+
+    sites = model.posterior.at(noise[:4] - noise[:4].mean(0))
+    z_t, z_c, z_y = (one.moments(sites, model.features(rows.x))[0] for one in model.encoders)
+    for head in dict.fromkeys([model.t_head, model.aux_t_head]):
+        _fit_treatment_head(head, sites, (z_t, z_c), rows)
+    if "constants" in model.posterior:
+        _start_constants(model.posterior.parts["constants"], model.y_head.units.noise, evidence)
+    for outcome in dict.fromkeys([model.y_head, model.aux_y_head]):
+        _fit_outcome_head(model, outcome, sites, (z_c, z_y), rows, evidence)
 
 
 def _take_over(model: Model, found: Found, times: float) -> None:
@@ -51,32 +62,30 @@ def _take_over(model: Model, found: Found, times: float) -> None:
     outcome = model.posterior["outcome"]
     assert isinstance(outcome, Correlated) and outcome.weibull is not None
     prior = model.prior["heterogeneity"]()
-    outcome.weibull.copy_(
-        effect_scale(
-            *outcome.start.value,
-            lambda size: (
-                prior.log_prob(outcome.within_limits(size)[0]) + outcome.within_limits(size)[1]
-            ),
-        )
-    )
+
+    def log_prior(size: Tensor) -> Tensor:
+        heterogeneity, stretch = outcome.limits(size)
+        return prior.log_prob(heterogeneity) + stretch
+
+    start, variation = outcome.start.value
+    outcome.weibull.copy_(effect_scale(start, variation, log_prior))
     solved = [found.outcome, *(found.treatment if found.structure.treatment else [])]
     if intercepts := [one for _, _, solution in solved for one in solution.levels]:
         sd = torch.cat([one.sd / one.scale for one in intercepts])
         start = torch.cat([one.levels.numbers / one.scale for one in intercepts])
-        _place(model.posterior["levels"], start, (1 + times * (sd**-2 - 1)).rsqrt())
+        _place(model.posterior.parts["levels"], start, (1 + times * (sd**-2 - 1)).rsqrt())
 
 
-def _place(part: torch.nn.Module, start: Tensor, sd: Tensor) -> None:
-    assert isinstance(part, Diagonal)
+def _place(part: Diagonal, start: Tensor, sd: Tensor) -> None:
     part.start[0], part.stride[0], part.log_scale[0] = start, sd, sd.log()
 
 
 def set_frames(model: Model, sites: Sites, x: Tensor) -> None:
     """Standardise the scores, and give each block its prior's centre and spread."""
-    encoders, read = (model.encoder_t, model.encoder_c, model.encoder_y), model.features(x)
-    for encoder, prior in zip(encoders, (model.prior_t, model.prior_c, model.prior_y), strict=True):
+    priors, read = (model.prior_t, model.prior_c, model.prior_y), model.features(x)
+    for encoder, prior in zip(model.encoders, priors, strict=True):
         if isinstance(encoder.frame, Frame):
-            _match(encoder.frame, prior())
+            _match(encoder.frame, poutine.condition(prior, sites.draw(0))())
         if isinstance(encoder.body, Structured):
             for scores, given in encoder.body.scores:
                 scores.calibrate(sites, read, torch.cat([part(read) for part in given]))
@@ -90,35 +99,31 @@ def _match(frame: Frame, prior: Distribution) -> None:
 
 
 def _fit_decoder(model: Model, sites: Sites, x: Tensor) -> None:
-    """Its offsets, and after a search its linear path, which the first steps would else be spent on."""
-    encoders, decoder = (model.encoder_t, model.encoder_c, model.encoder_y), model.decoder
-    draws = [encoder(sites, model.features(x)).sample() for encoder in encoders]
-    z = join(*(draw.mT for draw in draws)).reshape(-1, sum(e.dim for e in encoders), len(x))
-    z = z[torch.arange(len(x)) % len(z), :, torch.arange(len(x))]  # each row has a draw of its own
-    x, outputs = (
-        x[:, : len(decoder.order)],
-        sum(kind.varying * size for kind, size in decoder.groups),
-    )
-    if not outputs:
+    """Its offsets; and after a search its linear path, which would else take the first steps."""
+    decoder, rows = model.decoder, torch.arange(len(x))
+    draws = [encoder(sites, model.features(x)).sample() for encoder in model.encoders]
+    z = join(*(draw.mT for draw in draws))
+    z = z.reshape(z.shape[:-2].numel(), *z.shape[-2:])
+    z, x = z[rows % len(z), :, rows], x[:, : len(decoder.order)]  # each row has a draw of its own
+    slopes = torch.zeros(sum(kind.varying * size for kind, size in decoder.groups), z.shape[1])
+    if not len(slopes):
         return
-    slopes = torch.zeros(outputs, z.shape[1])
-    linear = isinstance(decoder.network, Shallow) and "outcome" in model.posterior
-    if linear:
-        _regress(model, z, x, slopes)
 
     def log_prob() -> Tensor:
-        return decoder.distribution(z @ slopes.T).log_prob(x).mean() - slopes.square().sum() / (
-            4 * len(x)
-        )
+        penalty = slopes.square().sum() / (4 * len(x))
+        return decoder.distribution(z @ slopes.T).log_prob(x).mean() - penalty
 
-    _maximise(log_prob, [*decoder.offsets, *[slopes] * linear])
-    if linear:
-        decoder.network.second[:, : z.shape[1]] = slopes  # type: ignore[index]
+    if isinstance(decoder.network, Shallow) and "outcome" in model.posterior:
+        _regress(decoder, z, x, slopes)
+        _maximise(log_prob, [*decoder.offsets, slopes])
+        decoder.network.second[:, : z.shape[1]] = slopes
+    else:
+        _maximise(log_prob, [*decoder.offsets])
 
 
-def _regress(model: Model, z: Tensor, x: Tensor, slopes: Tensor) -> None:
+def _regress(decoder: Decoder, z: Tensor, x: Tensor, slopes: Tensor) -> None:
     """Least squares, for the columns whose location is their mean."""
-    decoder, done, column = model.decoder, 0, 0
+    done, column = 0, 0
     design = torch.cat([z, torch.ones(len(z), 1)], 1)
     for (kind, size), offsets in zip(decoder.groups, decoder.offsets, strict=True):
         if kind.units == "standardised":
@@ -132,67 +137,52 @@ def _regress(model: Model, z: Tensor, x: Tensor, slopes: Tensor) -> None:
         done, column = done + kind.varying * size, column + size
 
 
-def _fit_heads(model: Model, noise: Tensor, rows: Rows, evidence: float, searched: bool) -> None:
-    """What the search does not give: the likelihoods' constants, or without it their offsets."""
-    read, share = model.features(rows.x), rows.weight / rows.weight.sum()
-    encoders = (model.encoder_t, model.encoder_c, model.encoder_y)
-    sites = model.posterior.at(noise)
-    z_t, z_c, z_y = (encoder.moments(sites, read)[0] for encoder in encoders)
-    for head in dict.fromkeys([model.t_head, model.aux_t_head]):
-        free = [head.offsets] * (not (searched and head.routes)) + (
-            [] if head.constants is None else [head.constants]
-        )
-        _maximise(
-            lambda head=head: (
-                Gaps(head(sites, z_t, z_c), head.typical).log_prob(rows.t) @ share
-            ).mean(),
-            free,
-        )  # type: ignore[misc]
+def _mean_log_prob(given: Distribution, typical: Tensor, values: Tensor, weight: Tensor) -> Tensor:
+    return (Gaps(given, typical).log_prob(values) @ (weight / weight.sum())).mean()
 
-    constants = model.posterior["constants"] if "constants" in model.posterior else None
+
+def _fit_treatment_head(head: TreatmentHead, sites: Sites, z: Causes, rows: Rows) -> None:
+    """Its constants, and its offsets unless the search gave them."""
+    free = [] if head.routes else [head.offsets]
+    free += [] if head.constants is None else [head.constants]
+    _maximise(lambda: _mean_log_prob(head(sites, *z), head.typical, rows.t, rows.weight), free)
+
+
+def _start_constants(part: Diagonal, unit: float, evidence: float) -> None:
+    """A first guess, with the spread that `evidence` rows leave to the logarithm of a scale."""
+    starts, variances = [], []
+    for site in part.sites:
+        is_noise = site.name == "noise"
+        value = torch.full((site.shape.numel(),), unit / 2 * is_noise)
+        starts.append(site.transform.inv(value).nan_to_num(0, 0, 0) if site.transform else value)
+        variances.append(torch.full_like(value, (1 if is_noise else 4) / (2 * evidence + 4)))
+    _place(part, torch.cat(starts), torch.cat(variances).sqrt())
+
+
+def _fit_outcome_head(
+    model: Model, head: OutcomeHead, sites: Sites, z: Causes, rows: Rows, evidence: float
+) -> None:
+    """Its constants, which are points or sites; and its offsets unless the search gave them."""
+    constants = model.posterior.parts.get("constants")
     y, t = rows.y.where(rows.complete, torch.nan), rows.t.nan_to_num()
     offset = model.offset.leak(sites, model.features, rows.x) + model.offset.drawn(sites, rows.x, t)
-    if isinstance(constants, Diagonal):
-        first = [
-            model.y_head.units.noise / 2 if site.name == "noise" else 0.0
-            for site in constants.sites
-        ]
-        start = [
-            torch.full((s.shape.numel(),), v) for s, v in zip(constants.sites, first, strict=True)
-        ]
-        start = [
-            (s.transform.inv(v).nan_to_num(0, 0, 0) if s.transform else v)
-            for s, v in zip(constants.sites, start, strict=True)
-        ]
-        sd = [
-            torch.full_like(v, (1 if s.name == "noise" else 4) / (2 * evidence + 4)).sqrt()
-            for s, v in zip(constants.sites, start, strict=True)
-        ]
-        _place(constants, torch.cat(start), torch.cat(sd))
-    for outcome in dict.fromkeys([model.y_head, model.aux_y_head]):
-        # The search guessed the other raw outputs. Where they bend the mean, the location must adapt.
-        bends = not outcome.likelihood.location_fixes_mean
-        gain, kept = torch.ones(()), outcome.offsets[0].clone()
-        free = [outcome.offsets, *([] if outcome.constants is None else [outcome.constants])]
-        free += [constants.start] if isinstance(constants, Diagonal) else []
+    # The search guessed the other raw outputs. Where they bend the mean, its location must adapt.
+    settled = bool(head.routes) and head.likelihood.location_fixes_mean
+    gain, centre = torch.ones(()), head.offsets[0].clone()
 
-        def log_prob(outcome: torch.nn.Module = outcome, gain: Tensor = gain) -> Tensor:
-            drawn, prior = sites, torch.zeros(())
-            if isinstance(constants, Diagonal):
-                values, stretch = constants(torch.zeros(constants.size))
-                drawn = sites.replacing(values)
-                prior = sum((model.prior[n]().log_prob(v) for n, v in values.items()), stretch)
-            raw = outcome.raw(drawn, z_c, z_y, t, offset)  # type: ignore[operator]
-            centre = outcome.offsets[0]  # type: ignore[index]
-            location = (
-                raw[0] if not searched else (centre if bends else kept) + gain * (raw[0] - centre)
-            )
-            scores = Gaps(outcome.likelihood(location, *raw[1:]), outcome.typical).log_prob(y)  # type: ignore[operator,arg-type]
-            return (scores @ share).mean() + prior / evidence
+    def log_prob() -> Tensor:
+        values, stretch = constants(torch.zeros(constants.size)) if constants else ({}, 0.0)
+        prior = sum((model.prior[name]().log_prob(v) for name, v in values.items()), stretch)
+        location, *others = head.raw(sites.replacing(values), *z, t, offset)
+        location = (centre if settled else head.offsets[0]) + gain * (location - head.offsets[0])
+        given = head.likelihood(location, *others)
+        return _mean_log_prob(given, head.typical, y, rows.weight) + prior / evidence
 
-        _maximise(log_prob, free + [gain] * (searched and bends))
-        if searched:
-            model.posterior["outcome"].gain.copy_(gain)  # type: ignore[operator]
+    free = [head.offsets, head.constants, constants.start if constants else None]
+    free += [gain] if head.routes and not settled else []
+    _maximise(log_prob, [tensor for tensor in free if tensor is not None])
+    if head.routes:
+        model.posterior.parts["outcome"].gain.copy_(gain)
 
 
 def _maximise(log_prob: Callable[[], Tensor], tensors: list[Tensor]) -> None:

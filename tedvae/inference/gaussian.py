@@ -12,10 +12,11 @@ from tedvae.inference.search.algebra import inner_products, upper_inverse
 from tedvae.inference.search.noise import by_treatment
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution, Solved, working
-from tedvae.model.assembly import free_sites
+from tedvae.model.guide_parts import free_sites
 from tedvae.model.program import Model
-from tedvae.model.sites import Site, constrain, latent_sites
+from tedvae.model.sites import Site, constrain, flat_draws, traced
 from tedvae.model.structure import Gaussian, Regression, Structure
+from tedvae.priors import elementwise
 
 
 def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]:
@@ -27,12 +28,8 @@ def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]
     if problem.dispersed:
         excess = residual.square().sum() / working(problem, solution)[0].square().sum().add(1e-12)
         uneven = by_treatment(problem, residual / problem.weight.sqrt())
-        spread = (
-            (solution.dispersion * excess).sqrt()
-            * uneven
-            * (residual / uneven).norm()
-            / residual.norm()
-        )
+        spread = (solution.dispersion * excess).sqrt() * uneven
+        spread = spread * (residual / uneven).norm() / residual.norm()
         residual, gain = residual / spread, gain / spread
     offset = sum((one.levels(problem.x) for one in solution.levels), torch.tensor(problem.centre))
     return residual + gain * (solution.location - offset), gain
@@ -70,7 +67,7 @@ def normal_equations(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 def effect_scale(
     start: Gaussian, variation: Tensor, log_prior: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """The logarithms of the Weibull scale and shape that best match the posterior of the effects' scale s.
+    """The log scale and log shape of the Weibull nearest to the posterior of the effects' scale s.
 
     `log_prior` is that of the heterogeneity, which is s times the spread that the weights give.
     """
@@ -101,14 +98,7 @@ def outcome_start(model: Model, structure: Structure, solved: Solved, times: flo
     effects, count = len(regression.variation), head.treatment.effects
     known = [weight_columns(regression, problem), problem.versions[structure.leaks]]
     design = torch.cat([*known, problem.coding[1 + count :]]) * gain
-    scale = torch.cat(
-        [
-            model.prior[site.name]().stddev
-            if site.name != "prognosis_weights"
-            else torch.ones(site.shape)
-            for site in linear
-        ]
-    )
+    scale = torch.cat([_prior_scale(model, site) for site in linear])
 
     def program() -> Tensor:
         average = pyro.sample("average_effect", model.prior["average_effect"]())
@@ -123,15 +113,17 @@ def outcome_start(model: Model, structure: Structure, solved: Solved, times: flo
             gram, pull, effects, torch.cat([0 * scale, centre]), torch.cat([scale, spread])
         )
 
-    prior = model.prior["average_effect"]()
-    if (
-        len(bent) == 1
-        and isinstance(getattr(prior, "base_dist", prior), Normal)
-        and not bent[0].transform
-    ):
+    prior = elementwise(model.prior["average_effect"]())
+    if len(bent) == 1 and isinstance(prior, Normal):
         slopes = problem.coding[1 : 1 + count] / head.units.average_effect
         return solve(slopes, torch.zeros(()), prior.mean.reshape(-1), prior.stddev.reshape(-1))
     return _relinearised(program, bent, solve)
+
+
+def _prior_scale(model: Model, site: Site) -> Tensor:
+    """Weights are standardised. A user's prior on them may have no variance, and is left to SVI."""
+    weights = site.name.endswith("_weights")
+    return torch.ones(site.shape) if weights else model.prior[site.name]().stddev
 
 
 def _relinearised(
@@ -145,14 +137,11 @@ def _relinearised(
 
     def evaluate(flat: Tensor) -> tuple[Tensor, Tensor]:
         values, stretch = constrain(sites, flat)
-        trace = poutine.trace(poutine.condition(program, values)).get_trace()
-        densities = (
-            trace.nodes[name]["fn"].log_prob(value).sum() for name, value in values.items()
-        )
-        return trace.nodes["_RETURN"]["value"], sum(densities, stretch)
+        nodes = traced(poutine.condition(program, values))
+        densities = (nodes[name]["fn"].log_prob(value).sum() for name, value in values.items())
+        return nodes["_RETURN"]["value"], sum(densities, stretch)
 
-    draws = [latent_sites(program) for _ in range(101)]
-    flat = torch.stack([torch.cat([draw[site.name][1] for site in sites]) for draw in draws])
+    flat = flat_draws(program, sites, 101)
     low, mean, high = flat.quantile(torch.tensor([0.16, 0.5, 0.84]), 0)
     reach = spread = (high - low) / 2
     centre, sd, count = mean, reach, len(mean)
@@ -189,7 +178,8 @@ def treatment_start(regression: Regression, solved: list[Solved], times: float) 
         )
         target, gain = (values * times**0.5 for values in least_squares(problem, solution))
         gram, pull = normal_equations(weight_columns(part, problem) * gain, target)
-        grams, pulls = [*grams, gram], [*pulls, pull]
+        grams.append(gram)
+        pulls.append(pull)
     pull = torch.cat(pulls)
     return approximate(
         torch.block_diag(*grams), pull, 0, torch.zeros(len(pull)), torch.ones(len(pull))

@@ -88,7 +88,7 @@ def searched(
     def routes(side: int, wanted: list[Scores]) -> tuple[list[Route], list[int]]:
         """In the input of the head that reads block `side` and the next."""
         shown = [*range(counts[side]), *range(used[side], used[side] + counts[side + 1])]
-        found = {}
+        found: dict[Scores, tuple[int, int]] = {}
         for own, first in ((side, counts[side]), (side + 1, used[side] + counts[side + 1])):
             edges = accumulate((scores.size for scores, _ in held[own]), initial=first)
             found |= dict(zip((scores for scores, _ in held[own]), pairwise(edges), strict=True))

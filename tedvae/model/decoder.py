@@ -45,12 +45,8 @@ class Decoder(nn.Module):
         return self.distribution(self.network(None, join(z_t.mT, z_c.mT, z_y.mT)).mT)
 
     def distribution(self, raw: Tensor) -> Distribution:
-        blocks = (
-            raw.split([kind.varying * size for kind, size in self.groups], -1)
-            if self.groups
-            else ()
-        )
-        parts = []
+        sizes = [kind.varying * size for kind, size in self.groups]
+        blocks, parts = raw.split(sizes, -1) if sizes else (), []
         for (kind, _), block, offsets in zip(self.groups, blocks, self.offsets, strict=True):
             varying = block.unflatten(-1, (kind.varying, -1)) + offsets[: kind.varying]
             parts.append(kind(*varying.unbind(-2), *offsets[kind.varying :]))

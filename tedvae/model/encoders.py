@@ -126,6 +126,8 @@ class Structured(nn.Module):
         """Each of `scores` comes with the factors that it is regressed on."""
         super().__init__()
         self.factors, self.scores = factors, scores  # the heads own the scores
+        # A block without dimensions has no encoder to move its factors between devices.
+        self.given = nn.ModuleList(part for _, given in scores for part in given)
         self.idle = dim - len(factors.loadings) - sum(part.size for part, _ in scores)
         log_scale = torch.full((dim, 1), math.log(0.02))  # about where the usual alphas hold it
         log_scale[dim - self.idle :] = 0

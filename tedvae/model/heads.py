@@ -82,10 +82,10 @@ class TreatmentHead(Head):
 
 
 class OutcomeHead(Head):
-    """location = prognosis + coding(t) · (average_effect + heterogeneity × responsiveness)
+    """location = prognosis + coding(t) · (average_effect + heterogeneity * responsiveness)
 
     A network has instead a set of outputs for each basis function of the treatment.
-    """  # noqa: RUF002
+    """
 
     coding: Tensor
 
@@ -134,7 +134,7 @@ class OutcomeHead(Head):
 
     def _base(self, sites: Sites) -> list[Any]:
         raw = self.base()
-        if "noise" in sites:
+        if self.noise is not None and "noise" in sites:
             raw[self.noise] = raw[self.noise] + (sites["noise"] / self.units.noise).log()
         if "shape" in sites:
             places = (j for j in range(self.likelihood.varying, len(raw)) if j != self.noise)

@@ -87,9 +87,8 @@ class Variational(nn.Module):
 
     def forward(self, sites: Sites, features: Tensor) -> Tensor:
         flat = sites.vector("network_weights")[..., self.span]
-        pieces = flat.reshape(-1, flat.shape[-1]).split(
-            [shape.numel() for shape in self.shapes.values()], -1
-        )
+        sizes = [shape.numel() for shape in self.shapes.values()]
+        pieces = flat.reshape(-1, flat.shape[-1]).split(sizes, -1)
         values = {
             name: scale * piece.view(-1, *shape)
             for (name, shape), piece, scale in zip(
@@ -97,9 +96,8 @@ class Variational(nn.Module):
             )
         }
         module = self.template[0].to(features.device)
-        outputs = torch.vmap(lambda one: torch.func.functional_call(module, one, features.T))(
-            values
-        )
+        apply = torch.vmap(lambda one: torch.func.functional_call(module, one, features.T))
+        outputs = apply(values)
         return outputs.reshape(*flat.shape[:-1], *outputs.shape[1:]).mT
 
 

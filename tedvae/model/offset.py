@@ -38,6 +38,10 @@ class Offset(nn.Module):
         leak = 0.0 if x is None else self.leak(sites, features, x)
         return leak + self.added(x, t, self.extensions)
 
+    def sample(self) -> None:
+        """Run the extensions' sample statements, on stand-ins for rows."""
+        self.added(None, torch.zeros(2), self.extensions)
+
     def leak(self, sites: Sites, features: Features, x: Tensor) -> Any:
         if not len(self.leaks):
             return 0.0
@@ -65,7 +69,5 @@ class Offset(nn.Module):
             for (name, levels), values in zip(self.columns.items(), cells.T, strict=True)
         }
         t = t.nan_to_num() * self.dose[1] + self.dose[0]
-        return (
-            sum((extension(t, columns) for extension in extensions), torch.zeros_like(t))
-            / self.unit
-        )
+        total = sum((extension(t, columns) for extension in extensions), torch.zeros_like(t))
+        return total / self.unit

@@ -2,13 +2,14 @@
 
 import math
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
 from torch import Tensor, nn
+from torch.nn.functional import embedding, pad
 from torch.special import log_ndtr, ndtr, ndtri
 
 from tedvae.model.sites import Site, Sites, constrain
@@ -34,9 +35,27 @@ class Diagonal(nn.Module):
 
     def forward(self, noise: Tensor) -> Drawn:
         member = (ndtr(noise[..., 0]) * len(self.start)).long().clamp_max(len(self.start) - 1)
-        mean, log_scale = torch.addcmul(self.start, self.stride, self.shift), self.log_scale[member]
-        values, stretch = constrain(self.sites, mean[member] + log_scale.exp() * noise[..., 1:])
+        means = torch.addcmul(self.start, self.stride, self.shift)
+        # Indexing by one number would wait for the device.
+        mean, log_scale = (embedding(member, part) for part in (means, self.log_scale))
+        values, stretch = constrain(self.sites, mean + log_scale.exp() * noise[..., 1:])
         return values, stretch + log_scale.sum(-1)
+
+
+class Limits(NamedTuple):
+    """The unit of the site "heterogeneity", and the least and the most that its prior allows."""
+
+    unit: float = 1.0
+    low: float = 0.0
+    high: float = math.inf
+
+    def __call__(self, size: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The site's value for effects of this spread, and the logarithm of the map's slope."""
+        unit, low, high = self
+        if math.isinf(high):
+            return low + unit * size, math.log(unit)
+        share = (unit * size / (high - low)).tanh() * 0.999
+        return low + (high - low) * share, math.log(unit) + (-share.square()).log1p()
 
 
 class Correlated(nn.Module):
@@ -49,61 +68,54 @@ class Correlated(nn.Module):
     gain: Tensor
 
     def __init__(
-        self, sites: list[Site], start: Gaussian, variation: Tensor, own: int, limits: Any
+        self,
+        sites: list[Site],
+        start: Gaussian,
+        variation: Tensor,
+        own: int = 0,
+        limits: Limits | None = None,
     ):
-        """The last `own` coordinates learn spreads of their own. `limits` are the unit of the
-        site "heterogeneity", and the least and the most that its prior allows."""
+        """The last `own` coordinates learn spreads of their own."""
         super().__init__()
-        self.sites, self.start, self.limits = sites, Fixed((start, variation)), limits
+        self.sites, self.start, self.limits = sites, Fixed((start, variation)), limits or Limits()
         self.effects, self.size = len(start.pull), 1 + len(start.pull) + len(start.mean)
         self.shift = nn.Parameter(torch.zeros(self.size - 1))
         self.log_spread = nn.Parameter(torch.zeros(1 + own))
-        self.weibull = (
-            nn.Parameter(torch.zeros(2)) if self.effects else None
-        )  # log scale, log shape
+        # The logarithms of its scale and its shape.
+        self.weibull = nn.Parameter(torch.zeros(2)) if self.effects else None
         self.register_buffer("gain", torch.ones(()))
 
     def forward(self, noise: Tensor) -> Drawn:
-        start, variation = self.start.value
+        start, _ = self.start.value
         first, shaping, rest = noise.split([1, self.effects, len(start.mean)], -1)
         # The shared spread is known about as well as each coordinate's mean, so it moves slower.
         spread, own = self.log_spread[0] / 4, self.log_spread[1:]
-        log_scale = spread + nn.functional.pad(own, (len(start.mean) - len(own), 0))
+        log_scale = spread + pad(own, (len(start.mean) - len(own), 0))
         rest = torch.addcmul(self.shift[self.effects :], log_scale.exp(), rest)
         flat = self.gain * start.mean + rest @ start.root.T
-        values, stretch = {}, log_scale.sum() + start.root.diagonal().log().sum()
-        if self.weibull is not None:
-            exponential = -log_ndtr(-first)
-            shape = self.weibull[1].exp()
-            s = (self.weibull[0] + exponential.log() / shape).clamp_min(-25).exp()
-            sharpen = (-2 * spread).exp()
-            precision = 1 + s.square() * start.precision * sharpen
-            pull = self.gain * start.pull + self.shift[: self.effects] * start.precision.sqrt()
-            turned = s * pull * sharpen / precision + shaping * precision.rsqrt()
-            flat = flat - (s * turned) @ start.coupling.T
-            weights = turned @ start.rotation.T
-            size = s[..., 0] * spread_of(weights, variation)
-            heterogeneity, bend = self.within_limits(size)
-            values = {"heterogeneity": heterogeneity, "effect_weights": weights}
-            by_noise = (
-                exponential - first.square() / 2 - exponential.log() - math.log(2 * math.pi) / 2
-            )
-            stretch = (
-                stretch
-                - precision.log().sum(-1) / 2
-                + by_noise[..., 0]
-                + (size / shape).log()
-                + bend
-            )
+        stretch = log_scale.sum() + start.root.diagonal().log().sum()
+        values: dict[str, Tensor] = {}
+        if self.effects:
+            (values, more), scaled = self._effects(first, shaping, (-2 * spread).exp())
+            flat, stretch = flat - scaled @ start.coupling.T, stretch + more
         others, more = constrain(self.sites, flat)
         return values | others, stretch + more
 
-    def within_limits(self, size: Tensor) -> tuple[Tensor, Tensor | float]:
-        unit, low, high = self.limits
-        if math.isinf(high):
-            return low + unit * size, math.log(unit)
-        share = (unit * size / (high - low)).tanh() * 0.999
-        return low + (high - low) * share, math.log(unit) + (-share.square()).log1p()
+    def _effects(self, first: Tensor, shaping: Tensor, sharpen: Tensor) -> tuple[Drawn, Tensor]:
+        """The heterogeneity and the effect weights; and s times those, before their rotation."""
+        assert self.weibull is not None
+        start, variation = self.start.value
+        exponential, shape = -log_ndtr(-first), self.weibull[1].exp()
+        s = (self.weibull[0] + exponential.log() / shape).clamp_min(-25).exp()
+        precision = 1 + s.square() * start.precision * sharpen
+        pull = self.gain * start.pull + self.shift[: self.effects] * start.precision.sqrt()
+        turned = s * pull * sharpen / precision + shaping * precision.rsqrt()
+        weights = turned @ start.rotation.T
+        size = s[..., 0] * spread_of(weights, variation)
+        heterogeneity, bend = self.limits(size)
+        by_noise = exponential - first.square() / 2 - exponential.log() - math.log(2 * math.pi) / 2
+        stretch = by_noise[..., 0] + (size / shape).log() + bend - precision.log().sum(-1) / 2
+        return ({"heterogeneity": heterogeneity, "effect_weights": weights}, stretch), s * turned
 
 
 def spread_of(weights: Tensor, variation: Tensor) -> Tensor:
@@ -115,16 +127,20 @@ class GlobalPosterior(nn.ModuleDict):
     """Independent parts. That called "priors" holds the sites inside the priors of z."""
 
     @property
-    def size(self) -> int:
-        return sum(part.size for part in self.values())  # type: ignore[misc]
+    def parts(self) -> dict[str, Any]:
+        return dict(self.items())
 
-    def _parts(self, noise: Tensor) -> dict[str, Drawn]:
-        pieces = noise.split([part.size for part in self.values()], -1)
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts.values())
+
+    def _drawn(self, noise: Tensor) -> dict[str, Drawn]:
+        pieces = noise.split([part.size for part in self.parts.values()], -1)
         return {name: part(piece) for (name, part), piece in zip(self.items(), pieces, strict=True)}
 
     def at(self, noise: Tensor) -> Sites:
         """The values that standard normal `noise` stands for."""
-        parts = self._parts(noise).values() if self else ()
+        parts = self._drawn(noise).values() if self else ()
         return Sites({name: value for values, _ in parts for name, value in values.items()})
 
     def even_noise(self, draws: int, members: int = 1) -> Tensor:
@@ -133,8 +149,8 @@ class GlobalPosterior(nn.ModuleDict):
         With several `members`, draws take them in turn.
         """
         pieces = [torch.zeros(draws, 0)]
-        for name, part in self.items():
-            noise = torch.randn(draws // members, members, part.size)  # type: ignore[call-overload]
+        for name, part in self.parts.items():
+            noise = torch.randn(draws // members, members, part.size)
             noise = (noise - noise.mean(0)).flatten(0, 1)
             noise = noise / noise.square().mean(0).sqrt().clamp_min(1e-9)
             noise[:, 0] = ndtri((torch.randperm(draws) + 0.5) / draws)
@@ -149,22 +165,22 @@ class GlobalPosterior(nn.ModuleDict):
             return sites
         standard = dist.Normal(next(self.parameters()).new_zeros(self.size), 1.0).to_event(1)
         noise = pyro.sample("guide_noise", standard, infer={"is_auxiliary": True})
-        plates: dict[str, pyro.plate] = {}
-        for label, (values, stretch) in self._parts(noise).items():
-            described = {site.name: site for site in self[label].sites}  # type: ignore[union-attr]
+        frames = {site.name: site.plates for part in self.parts.values() for site in part.sites}
+        every = {frame.name: frame for own in frames.values() for frame in own}
+        plates = {name: pyro.plate(name, one.size, dim=one.dim) for name, one in every.items()}
+        for label, (values, stretch) in self._drawn(noise).items():
             with poutine.scale(scale=tempering if label == "priors" else 1.0):
                 pyro.factor(f"guide_{label}", -stretch.expand(noise.shape[:-1]), has_rsample=True)
                 for name, value in values.items():
-                    frames = described[name].plates if name in described else ()
-                    with ExitStack() as inside:
-                        for frame in frames:
-                            if frame.name not in plates:
-                                plates[frame.name] = pyro.plate(
-                                    frame.name, frame.size, dim=frame.dim
-                                )
-                            inside.enter_context(plates[frame.name])
-                        batch = max((-frame.dim for frame in frames), default=noise.dim() - 1)
-                        sites[name] = pyro.sample(
-                            name, dist.Delta(value, event_dim=value.dim() - batch)
-                        )
+                    own = [plates[frame.name] for frame in frames.get(name, ())]
+                    sites[name] = _point(name, value, own, noise.dim() - 1)
         return sites
+
+
+def _point(name: str, value: Tensor, plates: list[Any], batch: int) -> Tensor:
+    """A site that is certain given the noise, inside the plates that the model has it in."""
+    with ExitStack() as inside:
+        for plate in plates:
+            inside.enter_context(plate)
+        batch = max((-plate.dim for plate in plates), default=batch)
+        return pyro.sample(name, dist.Delta(value, event_dim=value.dim() - batch))

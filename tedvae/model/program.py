@@ -1,15 +1,16 @@
 """The TEDVAE model and guide (Zhang, Liu and Li 2021)."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import pyro
 from pyro import poutine
-from torch import Tensor, nn
+from torch import BoolTensor, Tensor, nn
 
 from tedvae.distributions import Gaps
 from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Encoder, Features
-from tedvae.model.heads import OutcomeHead, TreatmentHead
+from tedvae.model.heads import Head, OutcomeHead, TreatmentHead
 from tedvae.model.offset import Offset
 from tedvae.model.posteriors import GlobalPosterior
 from tedvae.model.sites import GlobalPrior
@@ -60,6 +61,10 @@ class Model(nn.Module):
         return 1 / (1 + max(self.alpha_t, self.alpha_y))
 
     @property
+    def encoders(self) -> tuple[Encoder, Encoder, Encoder]:
+        return self.encoder_t, self.encoder_c, self.encoder_y
+
+    @property
     def has_users_sites(self) -> bool:
         return bool(self.offset.extensions or {"priors", "weight_priors"} & {*self.posterior})
 
@@ -86,7 +91,7 @@ class Model(nn.Module):
         with plate, poutine.scale(scale=weight * self.treatment_worth):
             t = observe("t", t, self.t_head, self.aux_t_head, self.alpha_t, sites, z_t, z_c)
         offset = self.offset(sites, self.features, like, t)
-        with plate, poutine.scale(scale=weight), poutine.mask(mask=~t.isnan()):  # type: ignore[call-overload]
+        with plate, poutine.scale(scale=weight), poutine.mask(mask=cast(BoolTensor, ~t.isnan())):
             observe("y", y, self.y_head, self.aux_y_head, self.alpha_y, sites, z_c, z_y, t, offset)
 
     def guide(
@@ -108,8 +113,8 @@ class Model(nn.Module):
 def observe(
     name: str,
     value: Tensor | None,
-    head: nn.Module,
-    auxiliary: nn.Module,
+    head: Head,
+    auxiliary: Head,
     alpha: float,
     *causes: object,
 ) -> Tensor:

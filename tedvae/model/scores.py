@@ -53,14 +53,11 @@ class Scores(nn.Module):
             total = total + gathered(sites.vector(f"{self.name}_weights"), slice(count, None))
         if count:
             weights = sites.vector("effect_weights")
-            shaped = gathered(
-                weights / spread_of(weights, regression.variation)[..., None], slice(count)
-            )
+            weights = weights / spread_of(weights, regression.variation)[..., None]
             # A term of one arm moves the prognosis too, as far as it moves the effect.
             size = sites["heterogeneity"][..., None] / self.unit
-            total = total + shaped * size.where(
-                torch.arange(self.size, device=size.device)[:, None] == 0, 1
-            )
+            is_prognosis = torch.arange(self.size, device=size.device)[:, None] == 0
+            total = total + gathered(weights, slice(count)) * size.where(is_prognosis, 1)
         return total, total @ self.projection
 
     def residual(self, sites: Sites, read: Read, factors: Tensor) -> Tensor:
@@ -70,9 +67,8 @@ class Scores(nn.Module):
         constant = coefficients @ regression.centre + route[..., -1:]
         scores = coefficients @ regression.basis(read.values) - route[..., :-1] @ factors - constant
         if regression.levels:
-            every = sites.vector(f"{self.name}_levels").split(
-                [len(one.values) for one in regression.levels], -1
-            )
+            sizes = [len(one.values) for one in regression.levels]
+            every = sites.vector(f"{self.name}_levels").split(sizes, -1)
             for levels, weights in zip(regression.levels, every, strict=True):
                 own = nn.functional.pad(weights, (0, 1))[..., levels.positions(read.x)]
                 scores = scores + levels.numbers.T * own[..., None, :]

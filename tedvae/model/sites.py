@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import pyro
+import torch
 from pyro import poutine
 from pyro.contrib.autoname import scope
 from pyro.poutine.util import site_is_subsample
@@ -15,22 +16,29 @@ from torch.distributions import Transform, biject_to, constraints
 class Sites(dict[Any, Tensor]):
     """Values by name. A batch of draws has an axis of length 1 where the rows would be."""
 
+    def __init__(self, *values: Any):
+        super().__init__(*values)
+        self.kept: dict[Any, Any] = {}
+
     def vector(self, name: str) -> Tensor:
         """(draws..., size), without that axis."""
         return self[name].squeeze(-2) if self[name].dim() > 1 else self[name]
 
+    def draw(self, number: int) -> "Sites":
+        """One of a batch of draws, as a user's sample statements expect it."""
+        return Sites({name: value[number, 0] for name, value in self.items()})
+
     def replacing(self, values: dict[str, Tensor]) -> "Sites":
-        """With other values for sites that nothing is derived from."""
+        """With other values for some sites. What is derived from the sites stays shared."""
         other = Sites(self | values)
-        vars(other).update(vars(self))
+        other.kept = self.kept
         return other
 
     def once(self, key: Any, compute: Callable[["Sites"], Any]) -> Any:
         """What several networks derive from the same values."""
-        kept = vars(self).setdefault("kept", {})
-        if key not in kept:
-            kept[key] = compute(self)
-        return kept[key]
+        if key not in self.kept:
+            self.kept[key] = compute(self)
+        return self.kept[key]
 
 
 class GlobalPrior(nn.ModuleDict):
@@ -71,15 +79,26 @@ class Site(NamedTuple):
         return cls(name, transform.inv(value).shape, transform, plates)
 
 
+def traced(program: Callable, **arguments: Any) -> dict[str, Any]:
+    """The nodes of one run, by name."""
+    return dict(poutine.trace(program).get_trace(**arguments).nodes)
+
+
 def latent_sites(program: Callable[[], Any]) -> dict[str, tuple[Site, Tensor]]:
     """The sites that `program` samples, each with one draw, flat and unconstrained."""
     found = {}
-    for name, node in poutine.trace(program).get_trace().iter_stochastic_nodes():
-        if not site_is_subsample(node):
+    for name, node in traced(program).items():
+        if node["type"] == "sample" and not (node["is_observed"] or site_is_subsample(node)):
             site = Site.of(name, node["fn"], node["value"], node["cond_indep_stack"])
             value = node["value"] if site.transform is None else site.transform.inv(node["value"])
             found[name] = site, value.flatten()
     return found
+
+
+def flat_draws(program: Callable[[], Any], sites: list[Site], count: int) -> Tensor:
+    """(count, size): draws of some of `program`'s sites, unconstrained and side by side."""
+    draws = [latent_sites(program) for _ in range(count)]
+    return torch.stack([torch.cat([draw[site.name][1] for site in sites]) for draw in draws])
 
 
 def constrain(sites: list[Site], flat: Tensor) -> tuple[dict[str, Tensor], Tensor]:

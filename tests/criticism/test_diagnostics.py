@@ -1,7 +1,5 @@
 """Each diagnostic where it must fire and where it must not; decisions; plots."""
 
-import copy
-
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -19,7 +17,9 @@ def verdict(fit, check, data=None):
 
 def test_nothing_fires_on_a_sound_fit(fit):
     for table in (fit.diagnose(), fit.diagnose(study(2000, seed=1))):
-        assert table["verdict"].drop("heterogeneity").eq("ok").all(), table.to_string()
+        assert table["verdict"].drop(["heterogeneity", "member agreement"]).eq("ok").all(), (
+            table.to_string()
+        )
         assert table.loc["heterogeneity", "verdict"] == "found"
         assert "'score'" in table.loc["heterogeneity", "detail"]
 
@@ -32,14 +32,17 @@ def test_no_effect_shows_no_heterogeneity_and_no_robustness():
 
 
 def test_convergence_fires_on_a_short_fit():
-    assert verdict(fit_study(quick(steps=3), study()), "convergence") == "warning"
+    assert (
+        verdict(fit_study(quick(steps=3, encoder=torch.nn.Linear), study()), "convergence")
+        == "warning"
+    )
 
 
 def test_agreement_fires_when_a_member_strays(fit):
-    broken = copy.deepcopy(fit)
-    with torch.no_grad():
-        broken.module.weight_posterior.start[0] *= 2
-    assert verdict(broken, "member agreement") == "warning"
+    assert verdict(fit, "member agreement") == "skipped"  # a search pools its members
+    mixed = fit_study(quick(encoder=torch.nn.Linear), study())
+    mixed.module.posterior["networks"].start[0] += 3
+    assert verdict(mixed, "member agreement") == "warning"
 
 
 def test_balance_and_calibration_fire_when_the_assignment_changes(fit):

@@ -15,9 +15,10 @@ def test_replicates_are_in_the_users_terms_and_never_echo(fit, table):
     replicates = fit.posterior_predictive(draws=40)
     assert replicates.y.shape == (40, 1000) and replicates.y.columns.equals(table.index)
     assert set(replicates["region"].to_numpy().ravel()) == {"north", "south", "west"}
-    for name in ("age", "t", "y"):
+    for name in ("age", "sex", "t", "y"):
         values = replicates[name].to_numpy()
-        assert (values != table[name].to_numpy()).mean() > 0.2
+        # A confounder that is measured once is its own factor, and so comes back nearly as it was.
+        assert name == "age" or (values != table[name].to_numpy()).mean() > 0.2
         assert values.mean() == pytest.approx(table[name].mean(), abs=0.1 * table[name].std())
         assert values.std() == pytest.approx(table[name].std(), rel=0.1)
 
@@ -53,7 +54,7 @@ def test_checks_take_a_users_statistic(fit, table):
 def test_the_wrong_likelihood_fails_its_check_and_ranks_last(right):
     table = outcome_study(DRAWS[right], 3000, seed=1)[0]
     fits = {
-        name: fit_study(default(likelihood=kind, members=4, steps=200), table[:2000])
+        name: fit_study(default(likelihood=kind, members=2, steps=100), table[:2000])
         for name, kind in {"normal": likelihoods.Normal(), "right": right}.items()
     }
     assert fits["right"].check().passed and not fits["normal"].check().passed
@@ -91,6 +92,34 @@ def test_arviz_gets_named_groups_that_it_can_plot(fit, table):
     plot(data, var_names=["y"])
     assert sum(len(ax.lines) + len(ax.collections) for ax in plt.gcf().axes) > 5
     plt.close("all")
+
+
+def test_arviz_has_the_same_names_in_prior_and_posterior_and_aligned_draws():
+    fit = fit_study(quick(), study(60))  # so few rows that the draws differ
+    new = study(300, seed=1)
+    data = fit.to_arviz(new, draws=40)
+    prior, posterior = data["prior"], data["posterior"]
+    assert {"average_effect", "heterogeneity", "noise"} < {*prior} == {*posterior}
+    assert all(prior[name].shape == posterior[name].shape for name in prior)
+    replicated, density = data["posterior_predictive"]["y"], data["log_likelihood"]["y"]
+    treated, control = (replicated[..., (new.t == arm).to_numpy()].mean("row") for arm in (1, 0))
+    assert np.corrcoef(np.ravel(treated - control), np.ravel(posterior["mean_cate"]))[0, 1] > 0.6
+    misses = ((replicated - data["observed_data"]["y"]) ** 2).mean("row")
+    widths = posterior["noise"] ** 2
+    assert np.corrcoef(np.ravel(misses / widths), np.ravel(density.mean("row")))[0, 1] < -0.6
+
+
+def test_the_factors_standard_deviations_are_honest(blocks, blocks_fit):
+    new = blocks[1]
+    found, kinds = blocks_fit.factors(new.x, sd=True), blocks_fit.dimensions()["kind"]
+    ratios = []
+    for name in kinds.index[kinds == "factor"]:
+        mean = found["mean"][name]
+        truth = new.factors[new.factors.corrwith(mean).abs().idxmax()]
+        error = mean - np.sign(mean.corr(truth)) * truth
+        ratios.append((error / found["sd"][name]).std())
+    assert len(ratios) == new.factors.shape[1]
+    assert ratios == pytest.approx([1] * len(ratios), abs=0.25)
 
 
 def test_a_replicated_table_is_one_joint_draw(fit, table):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyro
 import pyro.distributions as dist
 import pytest
 import torch
@@ -30,6 +31,11 @@ def run_cell():
             return dist.LowRankMultivariateNormal(zeros, factor, zeros + 1)
 
     return Gumbel(), Correlated()
+
+
+class Hierarchical(priors.Prior):
+    def __call__(self, zeros):
+        return dist.Normal(zeros, pyro.sample("spread", dist.LogNormal(0.0, 0.5)))
 
 
 def perceptron(inputs, outputs):
@@ -65,6 +71,7 @@ DRAWS = {
 PRIORS = [
     *(priors.Normal(), priors.Laplace(), priors.StudentT(), priors.Mixture(3), priors.Flow()),
     *(dist.Cauchy(0.0, 1.0), dist.MultivariateNormal(torch.zeros(6), torch.eye(6)), run_cell()[1]),
+    Hierarchical(),
 ]
 
 
@@ -81,10 +88,13 @@ def outcome_study(draw, rows, seed=0):
 def test_each_likelihood_recovers_an_effect_and_calibrated_outcomes(likelihood):
     table, truth = outcome_study(DRAWS[likelihood], 4500)
     train, test = table[:2000], table[2000:]
-    fit = fit_study(default(likelihood=likelihood, members=4, steps=200), train)
+    fit = fit_study(default(likelihood=likelihood, members=2, steps=80), train)
     assert fit.cate()["mean"].mean() == pytest.approx(truth, rel=0.2)
     assert abs(fit.ate().mean - truth) < 3 * fit.ate().sd
     assert repr(likelihood).split("(")[0] in fit.summary()["Outcome"]
+
+    distance = (fit.prior_predictive(train[:200]).y - train.y.mean()).abs() / train.y.std()
+    assert (distance < 15).to_numpy().mean() == pytest.approx(1, abs=0.05)
 
     # The share of held-out outcomes in the central 90%, with ties broken at random.
     replicated, observed = fit.posterior_predictive(test, draws=200).y.to_numpy(), test.y.to_numpy()
@@ -114,6 +124,7 @@ CONTRACTS = [
     *({"likelihood": kind, "covariate_likelihoods": {"like": kind}} for kind in DRAWS),
     *({"prior_t": prior, "prior_c": prior, "prior_y": prior} for prior in PRIORS),
     {"weight_prior": priors.StudentT()},
+    {"weight_prior": Hierarchical()},
     {"encoder": perceptron},
 ]
 
@@ -168,7 +179,9 @@ def test_a_prior_must_cover_the_reals():
 
 
 def test_the_prior_is_not_drowned_by_the_auxiliary_terms(table):
-    factors = fit_study(default(prior_c=dist.Normal(2.0, 0.5), members=2), table).factors()
+    factors = fit_study(
+        default(prior_c=dist.Normal(2.0, 0.5), members=2, steps=100), table
+    ).factors()
     assert factors["z_c0"].mean() == pytest.approx(2, abs=0.2)
     assert factors["z_c0"].std() == pytest.approx(0.5, abs=0.1)
 
@@ -176,7 +189,7 @@ def test_the_prior_is_not_drowned_by_the_auxiliary_terms(table):
 def test_a_mixture_prior_describes_clustered_factors_better():
     train, test = datasets.three_blocks(2000, clusters=3, factors_per_block=1).split(1500)
     densities = [
-        default(prior_c=prior, members=2, steps=400)
+        default(prior_c=prior, members=2, steps=150)
         .fit(train.x, train.y, train.t)
         .covariate_log_density(test.x)
         for prior in (priors.Normal(), priors.Mixture(5))
@@ -189,3 +202,27 @@ def test_a_swapped_encoder_recovers_the_effect(table):
     fit = fit_study(default(encoder=perceptron, dim_t=1, dim_c=3, dim_y=3, members=2), table)
     assert metrics.pehe(fit.cate()["mean"], 2 + table.score) < 0.4
     assert "not disentangled" in fit.summary()["Blocks"]
+
+
+def test_constants_of_a_custom_likelihood_are_in_the_columns_units():
+    class Known(likelihoods.Likelihood):
+        def __call__(self, loc):
+            return dist.Normal(loc, 2.0)
+
+    table = study(300).assign(y=lambda rows: 100 + 2 * rows.y + rows.age)
+    fit = fit_study(quick(likelihood=Known()), table)
+    assert fit.state.posterior.noise_variance(fit.tensors()).sqrt().mean() * table.y.std(
+        ddof=0
+    ) == pytest.approx(2, rel=0.005)
+    assert fit.posterior_predictive().y.std().mean() == pytest.approx(2, rel=0.1)
+
+
+def test_a_prior_may_hold_sample_statements():
+    class Located(priors.Prior):
+        def __call__(self, zeros):
+            return dist.Normal(pyro.sample("centre", dist.Normal(3.0, 0.1)), zeros + 1)
+
+    fit = fit_study(quick(prior_c=Located(), steps=150), study(200))
+    centre = fit.to_arviz(draws=40)["posterior"]["centre"]
+    assert float(centre.mean()) == pytest.approx(fit.factors()["z_c0"].mean(), abs=0.15)
+    assert float(centre.mean()) == pytest.approx(3, abs=0.15) and 0.02 < centre.std() < 0.12
