@@ -1,9 +1,12 @@
-"""Seconds against the peers in one run on one thread, and for each call of our own."""
+"""Seconds against the peers, for each call of our own, and by checkout and threads."""
 
+import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import pandas as pd
 
@@ -34,6 +37,24 @@ CALLS = {
     "elpd": lambda fit, table: fit.elpd(table),
 }
 
+# For a fresh process, in any checkout: so it uses only what every release has.
+LARGE = """
+import json, sys, time
+import pandas as pd
+from tedvae import TEDVAE
+train, test = (pd.read_parquet(f"{sys.argv[1]}/{name}") for name in ("train", "test"))
+fit, times = TEDVAE(random_state=0, progress=False), {}
+for name, call in {
+    "fit": lambda: fit.fit(train, "y", "t", covariates="all"),
+    "cate": lambda: fit.cate(test),
+    "ate": lambda: fit.ate(test),
+}.items():
+    start = time.perf_counter()
+    call()
+    times[name] = time.perf_counter() - start
+print(json.dumps(times))
+"""
+
 
 def seconds(work, *arguments):
     start = time.perf_counter()
@@ -51,7 +72,7 @@ def race(task, case, method, data):
 
 
 def calls(rows):
-    """The model is fitted on 1,000 rows, and each call is given `rows` new ones."""
+    """The model is fitted on 1,000 rows, and each call is given `rows` held-out ones."""
     train, test = simulate("speed", 1000 + rows, 100).split(1000)
     fit = TEDVAE(random_state=0, progress=False).fit(train.x, train.y, train.t)
     times = {name: seconds(call, fit, test.frame) for name, call in CALLS.items()}
@@ -69,8 +90,19 @@ def calls(rows):
     return times
 
 
-def main():
-    options = harness.parser(__doc__).parse_args()
+def large(package, threads, case, checkouts, rows=100_000):
+    """Fit on 5,000 rows, then `cate` and `ate` on `rows` new ones."""
+    train, test = simulate("speed", 5000 + rows, case).split(5000)
+    limits = {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS")}
+    with tempfile.TemporaryDirectory() as folder:
+        train.frame.to_parquet(f"{folder}/train")
+        test.frame.to_parquet(f"{folder}/test")
+        command = [sys.executable, "-c", LARGE, folder]  # -c imports from the working folder first
+        output = subprocess.check_output(command, cwd=checkouts[package], env=os.environ | limits)
+    return json.loads(output)
+
+
+def time_races(options):
     keys = [
         {"task": task, "case": case, "method": method}
         for task, (*_, cases, peers) in RACES.items()
@@ -79,9 +111,40 @@ def main():
     ]
     results = harness.run(options.out / "speed.csv", race, keys, data=options.data)
     harness.write_table(results, ["task", "method"], options.out / "speed.md")
+
+
+def time_calls(options):
     results = harness.run(options.out / "calls.csv", calls, [{"rows": 1000}, {"rows": 100_000}])
     by_call = pd.melt(results, "rows", var_name="call", value_name="seconds")
     harness.write_table(by_call, ["call", "rows"], options.out / "calls.md")
+
+
+def time_large(options):
+    checkouts = {"this": Path(__file__).parents[1]}
+    if options.beside:
+        if not (options.beside / "tedvae").is_dir():
+            raise SystemExit(f"{options.beside} holds no package tedvae.")
+        checkouts["other"] = options.beside
+    keys = [
+        {"package": package, "threads": threads, "case": case}
+        for case in (100, 101, 102)
+        for package in checkouts
+        for threads in (1, 2)
+    ]
+    results = harness.run(options.out / "large.csv", large, keys, checkouts=checkouts)
+    harness.write_table(results, ["package", "threads"], options.out / "large.md")
+
+
+PARTS = {"races": time_races, "calls": time_calls, "large": time_large}
+
+
+def main():
+    parser = harness.parser(__doc__)
+    parser.add_argument("--only", choices=PARTS, help="one part; by default, all")
+    parser.add_argument("--beside", type=Path, help="another checkout of the package to time")
+    options = parser.parse_args()
+    for name in [options.only] if options.only else PARTS:
+        PARTS[name](options)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from benchmarks import harness
 from benchmarks.simulations import covariates, simulate
 from tedvae import TEDVAE, OverlapError, datasets, metrics
 from tedvae.datasets.simulators import assign
-from tedvae.robust import Robust
 
 SEEDS = range(100, 110)
 POPULATION = 200_000
@@ -43,39 +42,47 @@ def average_study(design, rows, seed):
     return data, {"cluster": site} if design == "clustered" else {}
 
 
-def averages(group, case, method, data):
-    study, options = average_study(group, 1000, case)
-    truth = average_study(group, POPULATION, 0)[0].effect.mean()
-    if method == "dr_learner":
-        learner = LinearDRLearner(random_state=0)
-        learner.fit(study.y, study.t, W=study.x, groups=options.get("cluster"))
-        mean, (lower, upper) = learner.ate(), learner.ate_interval()
-    else:
-        try:
-            estimate = fitted(study.x, study.y, study.t, **options).ate()
-            mean, lower, upper = estimate.mean, estimate.lower, estimate.upper
-        except OverlapError:
-            mean = lower = upper = np.nan
-    covered = metrics.coverage(lower, upper, truth)
+def population_effect(group):
+    return average_study(group, POPULATION, 0)[0].effect.mean()
+
+
+def interval(estimate):
+    return estimate.mean, estimate.lower, estimate.upper
+
+
+def average_metrics(estimate, truth):
+    """`estimate()` gives a mean and its bounds, or refuses."""
+    try:
+        mean, lower, upper = estimate()
+    except OverlapError:
+        mean = lower = upper = np.nan
     return {
         "error": abs(mean - truth),
-        "coverage": covered,
+        "coverage": metrics.coverage(lower, upper, truth),
         "width": upper - lower,
         "refused": int(np.isnan(mean)),
     }
 
 
-def propensity(group, case, method, data):
-    """Weighting by the confounders alone, against also by the instruments."""
+def averages(group, case, method, data):
+    study, options = average_study(group, 1000, case)
+
+    def estimate():
+        if method == "tedvae":
+            return interval(fitted(study.x, study.y, study.t, **options).ate())
+        learner = LinearDRLearner(random_state=0)
+        learner.fit(study.y, study.t, W=study.x, groups=options.get("cluster"))
+        return learner.ate(), *learner.ate_interval()
+
+    return average_metrics(estimate, population_effect(group))
+
+
+def declared(group, case, method, data):
+    """What naming the instruments in `roles=` gains over the default."""
     study = average_study(group, 1000, case)[0]
-    fit = TEDVAE(random_state=0, progress=False, dim_t=8 * (method == "tedvae")).fit(
-        study.x, study.y, study.t
-    )
-    control, treated = Robust.of(fit.state, fit.state.study).pseudo_outcomes
-    return {
-        "error": abs((treated - control).mean() - 1),
-        "sd": (treated - control).std() / 1000**0.5,
-    }
+    roles = study.roles[study.roles == "instrument"].to_dict() if method == "declared" else None
+    fit = fitted(study.x, study.y, study.t, roles=roles)
+    return average_metrics(lambda: interval(fit.ate()), population_effect(group))
 
 
 def factors(group, case, method, data):
@@ -180,7 +187,7 @@ REAL = (
 DESIGNS = ("confounded", "no_effect", "clustered", "weak_overlap", "instruments")
 STUDIES = {
     "averages": (averages, DESIGNS, range(100, 124), ("tedvae", "dr_learner")),
-    "propensity": (propensity, ("instruments",), SEEDS, ("tedvae", "no_z_t")),
+    "declared": (declared, ("instruments",), SEEDS, ("default", "declared")),
     "factors": (factors, ("linear", "mixed", "direct"), SEEDS, ("tedvae",)),
     "doses": (doses, ("Nie et al.",), SEEDS, ("tedvae", "lightgbm", "splines")),
     "loo": (loo, ("200 rows", "1000 rows"), SEEDS[:3], ("tedvae",)),
