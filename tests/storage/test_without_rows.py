@@ -74,6 +74,12 @@ def test_calls_that_need_the_rows_say_so(call, saved):
         getattr(TEDVAE.load(saved[False][1]), call)()
 
 
+@pytest.mark.parametrize("call", ["policy_value", "qini"])
+def test_it_cannot_tell_that_rows_were_held_out(call, saved):
+    with pytest.raises(NoRowsError):
+        getattr(TEDVAE.load(saved[False][1]), call)(NEW)
+
+
 @pytest.mark.parametrize("dose", [False, True])
 def test_the_file_holds_no_row_and_no_label(dose, saved):
     (fit, path), table = saved[dose], people(dose)
