@@ -19,8 +19,9 @@ from tedvae.data.schema import Schema
 from tedvae.data.study import Study
 from tedvae.inference import gaussian, weighting
 from tedvae.inference.calibration import calibrate
+from tedvae.inference.search.question import Question
 from tedvae.inference.search.roles import ROLES
-from tedvae.inference.search.stages import Question, search
+from tedvae.inference.search.stages import search
 from tedvae.inference.svi import USUAL_STEPS, InMemory, Progress, Schedule, Shards, train
 from tedvae.isolation import isolated
 from tedvae.model import architectures
@@ -28,10 +29,9 @@ from tedvae.model.blueprint import Blueprint
 from tedvae.settings import Settings
 from tedvae.state import Fit, variables
 from tedvae.storage.checkpoints import Checkpoints
-from tedvae.tune import K
 
 WHOLE_SEARCH = 20_000  # rows; beyond them the search's sample grows with the root of the rows
-LARGEST_SEARCH = 150_000
+LARGEST_SEARCH = 100_000
 MOST_GAIN = 3  # the posterior counts at most this many rows for each that the search saw
 DECODED_LEVELS = 30  # a covariate with more is replicated from its frequencies alone
 
@@ -206,7 +206,7 @@ def _effort(fit: Fit) -> tuple[int, int]:
     priors += (settings.heterogeneity_prior, settings.noise_prior)  # type: ignore[assignment]
     usual = fit.schema.outcome.likelihood in (likelihoods.Normal(), likelihoods.Bernoulli())
     usual = (usual or structure.noise is not None) and all(prior is None for prior in priors)
-    return USUAL_STEPS if usual and not own_sites else 400, 1 if own_sites else K("particles", 4)
+    return USUAL_STEPS if usual and not own_sites else 400, 1 if own_sites else 4
 
 
 def _device(name: str) -> torch.device:

@@ -10,7 +10,7 @@ from tedvae.data.inputs import MISSING
 from tedvae.data.rows import Rows
 from tedvae.inference.search import roles
 from tedvae.inference.search.blocks import link_strengths
-from tedvae.inference.search.stages import find_roles
+from tedvae.inference.search.links import find_links
 from tedvae.isolation import isolated
 from tedvae.model.encoders import Structured
 from tedvae.pipeline import pose
@@ -39,7 +39,7 @@ def role_table(fit: Fit) -> pd.DataFrame:
             question = pose(
                 schema, fit.inputs, fit.study.sample(MOST_ROWS, fit.seed), fit.row_weight
             )
-            links = find_roles(question, 4, np.random.default_rng(fit.seed))[1].total
+            links = find_links(question, 4, np.random.default_rng(fit.seed))[1].total
         strength = by_covariate(fit, link_strengths(fit.inputs(rows.x), rows))
     link = by_covariate(fit, links[:, : len(fit.inputs.code)])
     role = roles.assign(torch.from_numpy(link)).numpy()

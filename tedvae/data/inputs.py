@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 MOST_INDICATORS = 100  # of one column; the model gives all levels of a wider one intercepts
+REACH = 4.0
 VALUE, MISSING = -1, -2
 
 
@@ -37,11 +38,17 @@ class Inputs(NamedTuple):
         values = cls(covariate, code, ones, ones, ones).read(x)
         centre, spread = values.nanmean(1, keepdim=True).nan_to_num(), ones.clone()
         # Indicators keep their unit step, so a rare category is not expected to matter more.
+        far = []
         for index in ((code == VALUE) & (torch.tensor(levels)[covariate] == 0)).nonzero()[:, 0]:
             seen = values[index][values[index].isfinite()]
             if len(seen) > 1 and seen.std() > 0:
                 centre[index], spread[index] = robust_moments(seen)
-        return cls(covariate, code, centre, spread, torch.tensor(4.0))
+                if (extent := (seen - centre[index]).abs().max() / REACH) > REACH * spread[index]:
+                    far.append((index, extent))
+        # Where a few values lie very far out, a second input spans them all, on a straight line.
+        every = [*range(len(code)), *(int(index) for index, _ in far)]
+        spread = torch.cat([spread, torch.tensor([extent for _, extent in far])[:, None]])
+        return cls(covariate[every], code[every], centre[every], spread, torch.tensor(REACH))
 
     def categories(self, least: int) -> list[list[int]]:
         """The indicators of each covariate that has at least `least` levels."""
@@ -62,9 +69,10 @@ class Inputs(NamedTuple):
 
 
 def robust_moments(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Mean and standard deviation, with the most extreme 0.5% at each end pulled in."""
+    """Mean and standard deviation, with far values pulled in: to beyond each end of the middle
+    95% by as much as it spans."""
     ordered = values.sort().values
-    trim = len(values) // 200 + (len(values) > 20)
-    pulled = ordered.clamp(ordered[trim], ordered[-1 - trim])
-    values = pulled if pulled.std() > 0 else values
+    trim = len(values) // 40 + (len(values) > 20)
+    low, high = ordered[trim], ordered[-1 - trim]
+    values = values.clamp(2 * low - high, 2 * high - low) if high > low else values
     return values.mean(), values.std()

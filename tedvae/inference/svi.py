@@ -18,9 +18,8 @@ from tedvae.inference.adam import Adam
 from tedvae.isolation import reseed
 from tedvae.model.program import Model
 from tedvae.settings import Preset, Settings
-from tedvae.tune import K
 
-USUAL_STEPS = K("svi", 60)  # enough for a default fit of a small table
+USUAL_STEPS = 60  # enough for a default fit of a small table
 RECORDS = 10  # of the loss, over a fit
 MONITORED_ROWS = 256
 TERMS = ("x", "t", "y", "aux_t", "aux_y", "z_t", "z_c", "z_y", "weights")
@@ -62,7 +61,7 @@ class Schedule:
     @classmethod
     def choose(cls, settings: Settings, rows: int, least_steps: int, particles: int) -> "Schedule":
         """By default, batches grow with the table, and every row is seen about twice or more."""
-        batch = min(settings.batch_size or int(np.clip(rows // 100, K("bs", 256), 2048)), rows)
+        batch = min(settings.batch_size or int(np.clip(rows // 100, 256, 2048)), rows)
         per_epoch = math.ceil(rows / batch)
         steps = settings.steps or per_epoch * (settings.epochs or 0)
         steps = steps or max(least_steps, min(4 * per_epoch, 600), 2 * per_epoch)

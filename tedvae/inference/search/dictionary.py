@@ -12,22 +12,16 @@ from torch import Tensor
 
 from tedvae.inference.search.problem import Problem
 from tedvae.model.features import DEPTH, VERSIONS, Terms
-from tedvae.tune import K
 
 STEPS = 32  # thresholds of one source that are scored in every round
 CURVED = 64  # the most sources that get more than a slope
-CANDIDATES = K("cand", 200)  # of each sort, in a round
+CANDIDATES = 200  # of each sort, in a round
 PROPOSAL_CELLS = 2e7  # rows times units kept in memory for proposals
 
 # The prior on which terms there are. Sources and contrasts are drawn as from an urn, so those
 # that other terms use are likelier.
 KIND_PRIOR = {"slope": 0.35, "curve": 0.2, "step": 0.25, "hinge": 0.2, "ramp": 0.1}
-DEGREE_ODDS = (
-    1.0,
-    2.0 * K("odds", 1),
-    0.5 * K("odds", 1),
-    0.15 * K("odds", 1),
-)  # of all terms with 0, 1, 2 and 3 units together
+DEGREE_ODDS = (1.0, 2.0, 0.5, 0.15)  # of all terms with 0, 1, 2 and 3 units together
 URN = 5.0  # the weight of its first contents, in terms
 
 
@@ -73,7 +67,7 @@ class Dictionary:
         # A contrast that is nearly constant would pass a shared term off as an effect.
         constancy = self.contrasts.mean(1).square() / self.contrasts.square().mean(1).add(1e-9)
         odds = (problem.contrast_scale * (1.02 - constancy)).numpy().astype(float)
-        odds[0] = max(odds[1:].sum(), 1) * K("shared", 1)
+        odds[0] = max(odds[1:].sum(), 1)
         self.preference = odds / odds.sum()
 
     @cached_property
@@ -103,6 +97,9 @@ class Dictionary:
     def sources_of(self, terms: Iterable[Term]) -> np.ndarray:
         """(terms, DEPTH): the source behind each unit, -1 for padding."""
         return self.owner[self.padded(term.units for term in terms)]
+
+    def allows(self, term: Term) -> bool:
+        return all(self.owner[unit] in self.allowed for unit in term.units)
 
     def log_odds(self, pool: list[Term], chosen: list[list[Term]]) -> np.ndarray:
         """Prior odds of each term. Sources and contrasts that other terms use are likelier."""
@@ -157,12 +154,9 @@ class Dictionary:
 
     def _near(self, unit: int, rng: np.random.Generator) -> list[int]:
         """Thresholds to try in place of a unit's own: the next ones, and some further off."""
-        size = self.sizes[unit]
-        jumps = [jump for jump in (1, 3, 9) if jump == 1 or size > 2 * STEPS]
-        return [
-            unit + move
-            for move in (*jumps, *np.negative(jumps).tolist(), int(rng.normal(0, size / 16)))
-        ]
+        reach = max(self.sizes[unit] / 8, 2)
+        jumps = [1, *(reach ** rng.random(1 + 3 * int(reach > STEPS))).round().astype(int).tolist()]
+        return [unit + side * jump for jump in jumps for side in (1, -1)]
 
     def _extensions(
         self, parents: list[Term], residual: Tensor, gain: Tensor, chosen: list[list[Term]]
@@ -226,7 +220,7 @@ def _units_of(index: int, values: np.ndarray, curved: bool) -> list[tuple]:
     levels, counts = np.unique(values, return_counts=True)
     below, least = counts.cumsum()[:-1], min(10, len(values) // 10)
     cuts = np.flatnonzero((below >= least) & (below <= len(values) - least))
-    steps = STEPS * min(max(len(values) // 2500, 1), STEPS)  # more rows can place finer ones
+    steps = STEPS if len(values) < 10_000 else len(values) // 25  # more rows can place finer ones
     if len(cuts) > steps:
         cuts = np.unique(np.searchsorted(below, np.linspace(least, below[cuts[-1]], steps)))
     knots = (levels[cuts] + levels[cuts + 1]) / 2

@@ -12,11 +12,10 @@ from torch import Tensor
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
 from tedvae.model.features import Index, Smooth, Terms
-from tedvae.tune import K
 
 # The hyperprior: the standard deviation that a family adds under one contrast is
 # Gamma(SHAPE, rate 1 / unit). Its logarithm is set to its posterior mode.
-SHAPE = K("shape", 0.5)
+SHAPE = 0.5
 BUDGET = 1200  # the most weights of one family
 
 
@@ -79,11 +78,16 @@ class Family:
         """Of one feature's weights, (outputs, outputs)."""
         return (self.contrasts.T * self.variance) @ self.contrasts
 
+    def explaining(self, share: float) -> Family:
+        """With this share of the response's variance under each contrast, unless it is fixed."""
+        return self if self.expected is None else replace(self, variance=share * self.expected**2)
+
     def learn(self, mean: Tensor, covariance: Tensor, terms: Tensor) -> Family:
         """One fixed-point step towards the variances' posterior mode (MacKay 1992).
 
         `mean` (outputs, features) is the weights' posterior mean, and `covariance` their posterior
-        covariance between outputs, summed over the features.
+        covariance between outputs, summed over the features. `terms` adds to the hyperprior's
+        shape, for each of the problem's contrasts.
         """
         if self.expected is None:
             return self
@@ -93,7 +97,7 @@ class Family:
         freedom = (directions * (learned @ directions)).sum(0).clamp_min(0)
         shape = SHAPE + self.alike @ terms
         ratio = (seen + shape) / (freedom + self.variance.sqrt() / self.expected)
-        return replace(self, variance=self.variance * ratio.pow(K("over", 1.0)).clamp(1 / 30, 10))
+        return replace(self, variance=self.variance * ratio.clamp(1 / 30, 10))
 
 
 def intercepts(problem: Problem, dictionary: Dictionary) -> Family:
@@ -122,7 +126,7 @@ def additive(
     units = {
         "slopes": dictionary.find("slope", [index for index in ranked if index not in grouped]),
         "ramps": [unit for index in ranked for unit in dictionary.find("ramp", [index])][
-            : int(most // 5 * K("ramps", 1))
+            : most // 5
         ],
     }
     for number, levels in enumerate(categories):

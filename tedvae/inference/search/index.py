@@ -8,7 +8,6 @@ from torch import Tensor
 from tedvae.inference.search.families import Family
 from tedvae.inference.search.problem import Problem
 from tedvae.model.features import VERSIONS, Index
-from tedvae.tune import K
 
 
 def fit_index(
@@ -29,7 +28,7 @@ def fit_index(
     by_arm = ((problem.contrasts.T * problem.contrast_scale.square()) @ problem.contrasts).inverse()
     of_curves = torch.kron(by_arm.contiguous(), torch.tensor([0.1, 3, 15, 15, 15]).diag())
     variance, dispersion = torch.full((count,), 1 / count), 1.0
-    for step in range(K("isteps", 12)):  # Gauss-Newton
+    for step in range(12):  # Gauss-Newton
         bends, slopes = index.bends(problem.versions)
         slope, line = (slopes * coding).sum(0), bends[0]
         shapes = (coding[:, None] * torch.cat([coding[:1], bends])).flatten(0, 1)
@@ -47,9 +46,8 @@ def fit_index(
         direction = mean[:count].float()
         if step > 2:
             variance = (
-                (direction.square() + covariance.diagonal()[:count].float())
-                + K("it", 0.1) / count * K("is", 1)
-            ) / (1 + K("it", 0.1))
+                (direction.square() + covariance.diagonal()[:count].float()) + 0.1 / count
+            ) / (1 + 0.1)
         curves = mean[count:].float().view(len(coding), -1)[:, 1:] if step else index.curves
         index = index._replace(
             direction=direction / (direction @ values).std().add(1e-9), curves=curves

@@ -6,11 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.regression import Solution, regress
+from tedvae.inference.search.regression import OUTLIER, Solution
+from tedvae.inference.search.rounds import regress
 from tedvae.inference.search.summaries import derive
-from tedvae.model.features import EXPONENTIAL, IDENTITY, SQUARED_EXPONENTIAL, Derived, compress
-from tedvae.tune import K
+from tedvae.model.features import (
+    EXPONENTIAL,
+    IDENTITY,
+    SQUARED_EXPONENTIAL,
+    Basis,
+    Derived,
+    compress,
+)
+from tedvae.model.structure import Regression
 
 CLEAR = 4.5  # standard errors of a correlation with the residuals' size
 
@@ -36,7 +45,7 @@ def find_noise(
     # Some of the noise is common to all rows, or rows that never vary would decide everything.
     # Where most outcomes are one value, such as zero, discounting loud rows discounts the signal.
     tied = int(problem.response.unique(return_counts=True)[1].max())
-    size = size + K("floor", 0.1) * max(tied / max(len(size) - tied, 1), 1) * size.mean()
+    size = size + 0.1 * max(tied / max(len(size) - tied, 1), 1) * size.mean()
     causes = torch.cat([problem.sources[allowed], solution.location[None]])
     causes = compress(causes - causes.mean(1, keepdim=True))
     causes = torch.cat([causes, causes.abs()])
@@ -52,5 +61,24 @@ def find_noise(
         contrast_scale=torch.ones(1),
         moments=lambda log: (log.exp(), (2 * log).exp()),
     )
-    found = regress(sizes, allowed, [], [], 3, rng)
-    return derive(sizes, *found, [IDENTITY, EXPONENTIAL, SQUARED_EXPONENTIAL])
+    found = regress(sizes, allowed, [], [], rng)
+    return derive(*found, [IDENTITY, EXPONENTIAL, SQUARED_EXPONENTIAL])
+
+
+def noise_regression(dictionary: Dictionary, source: int, noise: Derived) -> Regression:
+    """The log noise, as the encoders hold it: a slope on its standardised `source`."""
+    basis = Basis([dictionary.slopes([source])], [], [])
+    no_weights = torch.zeros(0, dtype=torch.long), torch.zeros(0, 1), torch.zeros(0, 0)
+    return Regression(basis, torch.zeros(1, 1), noise.moments[1, :1], *no_weights, [])
+
+
+def reweigh(before: Problem, problem: Problem, solution: Solution) -> Problem:
+    """Let the noise differ by treatment too, and size it so that the dispersion found `before`
+    still holds."""
+    if not problem.dispersed:
+        return problem
+    old, new = (one.linearise(solution.location)[0].abs() for one in (before, problem))
+    new = (new * old.mean() / new.mean()).clamp_max(OUTLIER * solution.dispersion**0.5)
+    problem = replace(problem, noise=problem.noise * by_treatment(problem, new))
+    new = problem.linearise(solution.location)[0].abs()
+    return replace(problem, noise=problem.noise * new.mean() / old.mean())

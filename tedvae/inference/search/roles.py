@@ -13,7 +13,8 @@ from torch import Tensor
 
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.regression import Solution, improve, term_columns, working
+from tedvae.inference.search.regression import Solution, term_columns, working
+from tedvae.inference.search.rounds import DRAW, improve
 
 ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
@@ -35,7 +36,9 @@ def weigh_links(
     dictionary = Dictionary(problem, range(len(problem.sources)))
     # A false link costs more here than in a prediction, and a factor speaks for several inputs.
     dictionary.log_share += np.log(np.where(dictionary.owner < inputs, 0.1, 0.5))
-    solution = improve(problem, dictionary, Solution.constant(problem, dictionary, 3), rng, "ttt")
+    solution = improve(
+        problem, dictionary, Solution.constant(problem, dictionary, 3), rng, [DRAW] * 3
+    )
 
     residual, gain = working(problem, solution)
     known = torch.cat([problem.coding, term_columns(problem, dictionary, solution.chains[0])])

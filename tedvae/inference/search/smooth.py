@@ -11,10 +11,9 @@ from tedvae.inference.adam import Adam
 from tedvae.inference.search.families import Family
 from tedvae.inference.search.problem import Problem
 from tedvae.model.features import Smooth, distances, matern, squash
-from tedvae.tune import K
 
-BATCH = K("batch", 500)  # rows in each exact evaluation of the evidence
-POINTS = K("points", 300)  # the most inducing points of the prognosis, for a few thousand rows
+BATCH = 500  # rows in each exact evaluation of the evidence
+POINTS = 300  # the most inducing points of the prognosis, for a few thousand rows
 
 
 class Kernels(NamedTuple):
@@ -28,9 +27,20 @@ class Kernels(NamedTuple):
 
     @classmethod
     def first(cls, reads: Tensor) -> "Kernels":
-        sharpness = torch.full((2, len(reads), 1), K("sharp", 1.5) / len(reads) ** 0.5).log()
+        sharpness = torch.full((2, len(reads), 1), 1.5 / len(reads) ** 0.5).log()
         sizes = torch.tensor([0.7, 0.3]).log()
         return cls(sharpness, sizes, sizes - 1, torch.zeros(()), reads)
+
+    def log_prior(self) -> Tensor:
+        """Its mode is at zero, so what is not needed vanishes. Effects are expected to be smaller
+        than the prognosis, and to read fewer sources."""
+        sharpness = self.sharpness.exp()
+        in_use = (10 * sharpness).log1p().sum((1, 2))
+        return (
+            -sharpness.sum() / 2
+            - in_use @ torch.tensor([0.5, 1.0])
+            - self.size.exp() @ torch.tensor([0.5, 8.0])
+        )
 
 
 def learn_kernels(
@@ -41,10 +51,7 @@ def learn_kernels(
     steps: int,
     rng: np.random.Generator,
 ) -> Kernels:
-    """Climb the evidence of random batches. `target` is `gain` times a function, plus unit noise.
-
-    Inverse length scales and sizes have exponential priors, so what is not needed goes to zero.
-    """
+    """Climb the evidence of random batches. `target` is `gain` times a function, plus noise."""
     places, gain = squash(problem.versions[kernels.reads]), gain * problem.unit
     coding = problem.contrasts[1:] @ problem.coding * problem.contrast_scale[1:, None]
     coding = coding - problem.mean(coding)[:, None]
@@ -52,17 +59,11 @@ def learn_kernels(
     kernels = Kernels(*(part.clone().requires_grad_() for part in kernels[:4]), kernels.reads)
     optimiser = Adam(list(kernels[:4]), (0.8, 0.95))
     for step in range(steps):
-        optimiser.rate = K("gplr", 0.2) * min(1, 2.5 * (1 - step / steps))
+        optimiser.rate = 0.2 * min(1, 2.5 * (1 - step / steps))
         rows = torch.as_tensor(rng.choice(len(target), min(BATCH, len(target)), replace=False))
         slope = _evidence_slope(kernels, places[:, rows], coding[:, rows], target[rows], gain[rows])
         with torch.enable_grad():
-            penalty = (
-                K("pen", 0.45) * kernels.sharpness.exp().sum()
-                + (kernels.sharpness.exp() / K("ls0", 0.1)).log1p().sum((1, 2))
-                @ torch.tensor([K("lf", 0.5), K("lg", 1.0)])
-                + kernels.size.exp() @ torch.tensor([K("fpen", 0.5), K("gpen", 8.0)])
-            )
-            (penalty * (len(rows) / len(target)) ** K("ppow", 0) - slope).backward()
+            (-slope - kernels.log_prior() * len(rows) / len(target)).backward()
         optimiser()
     return Kernels(*(part.detach() for part in kernels))
 
@@ -106,16 +107,16 @@ def _evidence_slope(
 
 def smooth_families(
     problem: Problem, kernels: Kernels, gain: Tensor, rng: np.random.Generator
-) -> list[Family]:
-    outputs, found = list(range(len(problem.coding))), []
+) -> dict[str, Family]:
+    outputs, found = list(range(len(problem.coding))), {}
     most = int(POINTS * max(len(gain) / 5000, 1) ** 0.25)
-    for side in (0, 1):
+    for side, name in enumerate(["smooth prognosis", "smooth effect"]):
         own = outputs[1:] if side else [0]
         sharpness, size = kernels.sharpness[side].exp(), kernels.size[side].exp() * problem.unit
-        kept = sharpness[:, 0] > sharpness.max() / K("keep", 30)
+        kept = sharpness[:, 0] > sharpness.max() / 30
         reads, sharpness = kernels.reads[kept], sharpness[kept]
         # What the points leave out should be worth less than one degree of freedom.
-        enough = float(1 / (size * gain).square().sum()) * K("enough", 1)
+        enough = float(1 / (size * gain / kernels.noise.exp()).square().sum())
         count = max(most // (len(own) + side), 16)
         rows = torch.as_tensor(rng.permutation(len(gain))[: 6 * most])
         places = squash(problem.versions[reads][:, rows]) * sharpness
@@ -123,9 +124,8 @@ def smooth_families(
         family = Family.of(problem, Smooth(reads, sharpness, points, mixing), outputs=own)
         assert family.expected is not None
         share = (family.expected / family.expected.max()).square()
-        found.append(
-            replace(family, variance=size.double() ** 2 * share / (1 + side * (len(own) > 1)))
-        )
+        variance = size.double() ** 2 * share / (1 + side * (len(own) > 1))
+        found[name] = replace(family, variance=variance)
     return found
 
 
@@ -144,9 +144,7 @@ def _inducing_points(
         if points.shape[1] >= 16 and left.mean() < max(enough, 2e-5):
             break
         rows = np.unique(rng.choice(len(left), 16, p=left / left.sum()))
-        new = places[
-            :, distances(places[:, rows], places).topk(K("nn", 5), largest=False).indices
-        ].mean(-1)
+        new = places[:, distances(places[:, rows], places).topk(5, largest=False).indices].mean(-1)
         overlap = torch.linalg.solve_triangular(root, matern(distances(points, new)), upper=False).T
         own = matern(distances(new, new)) - overlap @ overlap.T + 1e-5 * torch.eye(len(rows))
         corner, block = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from torch import Tensor
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution
-from tedvae.model.features import VERSIONS, Basis, Derived, Index, Smooth, Terms
+from tedvae.model.features import IDENTITY, VERSIONS, Basis, Derived, Index, Levels, Smooth, Terms
 from tedvae.model.structure import Regression
 
 
@@ -32,10 +33,12 @@ def derive(
     solution: Solution,
     links: list[int],
     without: Sequence[int] = (),
+    columns: Tensor = torch.zeros(0),  # noqa: B008
 ) -> Derived:
     """The posterior mean of a regression with one output, as new sources.
 
-    Features that read a source of `without` are held at their means.
+    Features that read a source of `without` are held at their means, as are the intercepts of
+    such an input's column. `columns` holds that of each input.
     """
     parts = [f.part for f in solution.families.values() if isinstance(f.part, Terms)]
     parts.append(term_part(problem, dictionary, solution))
@@ -47,19 +50,31 @@ def derive(
         for p, v in zip(parts, varies, strict=True)
     ]
     basis, coefficients = Basis(parts, [], []), torch.cat(means).float() * ~torch.cat(reads)
-    levels = [one.levels for one in solution.levels]
+    owners = torch.cat([torch.zeros(0), columns[banned[banned < len(columns)]]])
+    levels = [one.levels for one in solution.levels if one.levels.column not in owners]
     value = sum((one(problem.x) for one in levels), coefficients @ basis(problem.versions))
     constant = problem.mean(solution.location - value)
     limits = torch.stack((value + constant).aminmax())
-    moments = torch.eye(2)[1, :, None, None].expand(2, len(links), 1)
-    raw = Derived(basis, coefficients, levels, constant, limits, torch.tensor(links), moments)
-    return standardised(raw, problem)
+    return _standardised(
+        problem, basis, coefficients, levels, constant, limits, torch.tensor(links)
+    )
 
 
-def standardised(derived: Derived, problem: Problem) -> Derived:
-    values = derived(problem.x, problem.versions)
-    moments = torch.stack([values.mean(1, True), values.std(1, keepdim=True) + 1e-4])
-    return derived._replace(moments=moments)
+def from_levels(problem: Problem, levels: Levels) -> Derived:
+    """A source that has one number for each value of a column."""
+    limits = torch.stack(levels.numbers.aminmax())
+    nothing = Basis([], [], []), torch.zeros(0)
+    return _standardised(
+        problem, *nothing, [levels], torch.zeros(()), limits, torch.tensor([IDENTITY])
+    )
+
+
+def _standardised(problem: Problem, *parts: Any) -> Derived:
+    raw = Derived(*parts, torch.tensor([[[0.0]], [[1.0]]]))  # type: ignore[call-arg]
+    values = raw(problem.x, problem.versions)
+    return raw._replace(
+        moments=torch.stack([values.mean(1, True), values.std(1, keepdim=True) + 1e-4])
+    )
 
 
 def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> Regression:

@@ -1,0 +1,262 @@
+"""One round of a regression: draw the terms, solve for the weights, then learn the scales."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tedvae.inference.search.algebra import inner_products, upper_inverse
+from tedvae.inference.search.dictionary import Dictionary, Term
+from tedvae.inference.search.families import Family, additive
+from tedvae.inference.search.levels import Intercepts, fit_intercepts
+from tedvae.inference.search.problem import Problem
+from tedvae.inference.search.regression import (
+    Chosen,
+    Solution,
+    Solved,
+    discounts,
+    term_columns,
+    working,
+)
+from tedvae.inference.search.selection import Selection, State
+from tedvae.model.features import Terms
+
+TERM_SCALE = 0.3  # the prior standard deviation of a term's weight, in units
+
+
+class Round(NamedTuple):
+    sweeps: int  # of each chain over its terms; with none, they keep the terms that they have
+    # Where terms were found, others lie undetected, and the families must stand in for them. So
+    # each chosen term may add this much to the shape of their hyperprior.
+    undetected: float = 0.0
+    learns: bool = True  # the families' scales
+    optional: bool = False  # skipped once the fit has stopped improving
+
+
+SOLVE, DRAW = Round(0), Round(2)
+
+
+class Drawn(NamedTuple):
+    """The chains' terms, pooled over their states. Weights are standardised."""
+
+    chains: list[list[Term]]
+    used: list[int]  # positions in the pool
+    mean: Tensor
+    root: Tensor  # of their covariance
+    freedom: float
+    by_contrast: Tensor  # how many terms a state has
+    inclusion: np.ndarray | None
+
+
+class Equations(NamedTuple):
+    """The families' columns, (weights, rows), and their inner products."""
+
+    design: Tensor
+    gram: Tensor
+
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution) -> "Equations":
+        coding = problem.coding * working(problem, solution, robust=False)[1]
+        design = torch.empty(sum(f.size for f in solution.families.values()), coding.shape[1])
+        blocks = [
+            (f.values, coding[output]) for f in solution.families.values() for output in f.outputs
+        ]
+        for part, block in zip(
+            design.split([len(values) for values, _ in blocks]), blocks, strict=True
+        ):
+            torch.mul(*block, out=part)
+        gram = inner_products(design).double()
+        gram.diagonal().mul_(1 + 1e-5)  # keeps it positive definite after rounding
+        return cls(design, gram)
+
+
+def improve(
+    problem: Problem,
+    dictionary: Dictionary,
+    solution: Solution,
+    rng: np.random.Generator,
+    rounds: Sequence[Round],
+) -> Solution:
+    misfits = [np.inf, np.inf, _misfit(problem, solution)]
+    for number, plan in enumerate(rounds):
+        if plan.optional and misfits[-1] > 0.98 * misfits[-3]:
+            continue
+        if number == 0 or not problem.linear:
+            equations = Equations.of(problem, solution)
+        pool = sorted({term for terms in solution.chains for term in terms})
+        if plan.sweeps:
+            # In every other round, also look for single terms in what the families have absorbed.
+            residual, gain = working(problem, solution)
+            learned = (name for name, f in solution.families.items() if f.expected is not None)
+            absorbed = sum(solution.fitted.get(name, 0) for name in learned) * (number % 2 == 0)
+            pool = dictionary.propose(solution.chains, residual + gain * absorbed, gain, rng)
+        solution = _round(Solved(problem, dictionary, solution), equations, pool, plan, rng)
+        misfits.append(_misfit(problem, solution))
+    return solution
+
+
+def regress(
+    problem: Problem,
+    allowed: list[int],
+    categories: list[list[int]],
+    levels: list[Intercepts],
+    rng: np.random.Generator,
+    likely: Terms | None = None,
+) -> Solved:
+    """A short search without pairs or smooth parts, for what matters less than the outcome.
+
+    `likely` terms make a family of their own.
+    """
+    dictionary = Dictionary(problem, allowed)
+    solution = replace(Solution.constant(problem, dictionary, 4), levels=levels)
+    solution = solution.adding(additive(problem, dictionary, categories))
+    if likely is not None:
+        solution = solution.adding({"likely": Family.of(problem, likely, 0.2)})
+    rounds = [SOLVE, SOLVE, DRAW, DRAW, SOLVE]
+    return Solved(problem, dictionary, improve(problem, dictionary, solution, rng, rounds))
+
+
+def _misfit(problem: Problem, solution: Solution) -> float:
+    squares = problem.mean((problem.response - problem.moments(solution.location)[0]).square())
+    return solution.dispersion if problem.dispersed else float(squares)
+
+
+def _round(
+    solved: Solved, equations: Equations, pool: list[Term], plan: Round, rng: np.random.Generator
+) -> Solution:
+    problem, dictionary, solution = solved
+    families, scale = solution.families, TERM_SCALE * problem.unit
+    root, whitened, left = _integrate_families(solved, equations, pool)
+    drawn = draw_terms(dictionary, solution.chains, pool, left.numpy(), plan.sweeps, rng)
+    terms = [pool[number] for number in drawn.used]
+
+    answers = root @ whitened[:, [*drawn.used, -1]]  # the families' fit to each column
+    weights = answers[:, -1] - answers[:, :-1] @ drawn.mean
+    root = torch.cat([root, answers[:, :-1] @ drawn.root], 1)
+    means, roots, learned, freedom = {}, {}, dict(families), drawn.freedom
+    fitted = {"terms": scale * drawn.mean.float() @ term_columns(problem, dictionary, terms)}
+    for (name, family), span in zip(families.items(), _spans(families), strict=True):
+        means[name], roots[name] = weights[span].view(len(family.outputs), -1), root[span]
+        flat = roots[name].reshape(len(family.outputs), -1)
+        covariance = flat @ flat.T
+        freedom += family.size - float(torch.linalg.solve(family.covariance, covariance).trace())
+        fitted[name] = (means[name].float() @ family.values * problem.coding[family.outputs]).sum(0)
+        if plan.learns:
+            learned[name] = family.learn(
+                means[name], covariance, plan.undetected * drawn.by_contrast
+            )
+
+    # What is left of a term's fit to the response is the pull that its prior has to balance.
+    pull = left[drawn.used, -1] - left[drawn.used][:, drawn.used] @ drawn.mean
+    variance = (drawn.mean / pull).where(drawn.mean * pull > 0, 1).clamp(1e-6, 1)
+    return replace(
+        _move(problem, solution, solution.offset(problem) + sum(fitted.values()), freedom),
+        families=learned,
+        chains=drawn.chains,
+        chosen=Chosen(terms, scale**2 * variance, scale * drawn.mean),
+        means=means,
+        roots=roots,
+        priors={name: family.covariance for name, family in families.items()},
+        fitted=fitted,
+        inclusion=drawn.inclusion if plan.sweeps else solution.inclusion,
+    )
+
+
+def _integrate_families(
+    solved: Solved, equations: Equations, pool: list[Term]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A root of the families' covariance; their whitened overlap with the pool and, last, the
+    response; and what they leave of the inner products of those."""
+    problem, dictionary, solution = solved
+    (residual, gain), discount = working(problem, solution), discounts(problem, solution)
+    others = term_columns(problem, dictionary, [*pool, Term((), 0)]).mul_(
+        TERM_SCALE * problem.unit * gain
+    )
+    others[-1] = residual + gain * (solution.location - solution.offset(problem))
+    left = inner_products(others).double() / solution.dispersion
+    left.diagonal()[:-1] *= 1 + 1e-5
+
+    excess = equations.design[:, discount < 1] * (1 - discount[discount < 1].square()).sqrt()
+    precision = (equations.gram - excess @ excess.T) / solution.dispersion
+    for family, span in zip(solution.families.values(), _spans(solution.families), strict=True):
+        shape = len(family.outputs), len(family.values)
+        block = precision[span, span].unflatten(1, shape).unflatten(0, shape)
+        block.diagonal(dim1=1, dim2=3).add_(family.covariance.inverse()[..., None])
+    root = upper_inverse(torch.linalg.cholesky(precision).T)
+    whitened = root.T @ (equations.design @ others.mul_(discount).T).double() / solution.dispersion
+    return root, whitened, left - inner_products(whitened.T)
+
+
+def _spans(families: dict[str, Family]) -> list[slice]:
+    edges = accumulate((family.size for family in families.values()), initial=0)
+    return [slice(*pair) for pair in pairwise(edges)]
+
+
+def draw_terms(
+    dictionary: Dictionary,
+    current: list[list[Term]],
+    pool: list[Term],
+    gram: np.ndarray,
+    sweeps: int,
+    rng: np.random.Generator,
+) -> Drawn:
+    position = {term: number for number, term in enumerate(pool)}
+    log_odds = dictionary.log_odds(pool, current)
+    chains = [Selection(gram, log_odds, [position[term] for term in terms]) for terms in current]
+    states, inclusion = [] if sweeps else [chain.state() for chain in chains], None
+    for sweep in range(sweeps):
+        chances = [chain.sweep(rng) for chain in chains]
+        states += [chain.state() for chain in chains if sweep]  # the first only finds its feet
+    if sweeps:
+        reads = np.zeros((len(pool), dictionary.count + 1))
+        reads[np.arange(len(pool))[:, None], dictionary.sources_of(pool)] = 1
+        inclusion = np.mean([1 - (1 - visits @ reads).prod(0) for visits in chances], 0)[:-1].clip(
+            0, 1
+        )
+    contrasts = torch.tensor([pool[term].contrast for state in states for term in state.terms])
+    counts = contrasts.long().bincount(minlength=len(dictionary.contrasts)).double() / len(states)
+    drawn = [[pool[number] for number in chain.chosen] for chain in chains]
+    return Drawn(drawn, *_pooled(states), counts, inclusion)
+
+
+def _pooled(states: list[State]) -> tuple[list[int], Tensor, Tensor, float]:
+    used = sorted({term for state in states for term in state.terms})
+    means, within = np.zeros((len(states), len(used))), np.zeros((len(used), len(used)))
+    for mean, state in zip(means, states, strict=True):
+        places = np.searchsorted(used, state.terms)
+        mean[places] = state.mean
+        within[np.ix_(places, places)] += state.covariance / len(states)
+    freedom = np.mean([len(state.terms) for state in states]) - within.trace()
+    apart = (means - means.mean(0)) / len(states) ** 0.5
+    root = np.linalg.cholesky(within + apart.T @ apart + 1e-12 * np.eye(len(used)))
+    return used, torch.as_tensor(means.mean(0)), torch.as_tensor(root), float(freedom)
+
+
+def _move(problem: Problem, solution: Solution, location: Tensor, freedom: float) -> Solution:
+    """Go to `location`, then refit the levels' intercepts and the dispersion there."""
+    (residual, gain), noise = working(problem, solution), solution.dispersion**0.5
+
+    def unexplained(location: Tensor) -> Tensor:
+        return residual + gain * (solution.location - location)
+
+    levels = []
+    for old in solution.levels:
+        location = location - old.levels(problem.x)
+        levels.append(
+            fit_intercepts(problem, old.levels, unexplained(location) / noise, gain / noise)
+        )
+        location = location + levels[-1].levels(problem.x)
+    spare = float(problem.weight.sum()) - freedom - sum(one.freedom for one in levels)
+    dispersion = max(float(unexplained(location).square().sum()) / max(spare, 1), 1e-6)
+    if not problem.linear:
+        location = solution.location + (location - solution.location).clamp(-2, 2)
+    return replace(
+        solution,
+        location=location,
+        levels=levels,
+        dispersion=dispersion if problem.dispersed else 1.0,
+    )
