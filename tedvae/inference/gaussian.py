@@ -58,6 +58,27 @@ def approximate(
     return Gaussian(*(part.float() for part in parts))
 
 
+def _with_own_noise(
+    gram: Tensor,
+    pull: Tensor,
+    squares: float,
+    evidence: float,
+    effects: int,
+    centre: Tensor,
+    scale: Tensor,
+) -> Gaussian:
+    """`approximate`, with the noise that is left in `evidence` rows, whose target has `squares`."""
+    sharpen = 1.0
+    for _ in range(4):  # expectation maximisation
+        start = approximate(sharpen * gram, sharpen * pull, effects, centre, scale)
+        turned = start.pull / (1 + start.precision)
+        mean = torch.cat([start.rotation @ turned, start.mean - start.coupling @ turned]).double()
+        unlearned = (1 / (1 + start.precision)).sum() + (start.root / scale[:, None]).square().sum()
+        left = squares - mean @ (2 * pull - gram @ mean) + (len(mean) - unlearned) / sharpen
+        sharpen = evidence / float(left.abs())
+    return start
+
+
 def normal_equations(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     gram = inner_products(design).double()
     gram.diagonal().mul_(1 + 1e-5)  # keeps it positive definite after rounding
@@ -108,10 +129,14 @@ def outcome_start(model: Model, structure: Structure, solved: Solved, times: flo
         )
 
     def solve(slopes: Tensor, left: Tensor, centre: Tensor, spread: Tensor) -> Gaussian:
-        gram, pull = normal_equations(torch.cat([design, slopes * gain]), target - gain * left)
-        return approximate(
-            gram, pull, effects, torch.cat([0 * scale, centre]), torch.cat([scale, spread])
-        )
+        response = target - gain * left
+        gram, pull = normal_equations(torch.cat([design, slopes * gain]), response)
+        priors = effects, torch.cat([0 * scale, centre]), torch.cat([scale, spread])
+        if not (model.offset.extensions and problem.dispersed):
+            return approximate(gram, pull, *priors)
+        # What the extensions explain was noise to the search.
+        evidence = float(problem.weight[gain != 0].sum()) * times
+        return _with_own_noise(gram, pull, float(response.square().sum()), evidence, *priors)
 
     prior = elementwise(model.prior["average_effect"]())
     if len(bent) == 1 and isinstance(prior, Normal):

@@ -1,6 +1,7 @@
 """q of the global sites. Each part turns standard normal noise into the values of some sites."""
 
 import math
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -159,21 +160,26 @@ class GlobalPosterior(nn.ModuleDict):
             pieces.append(noise)
         return torch.cat(pieces, 1)[:, None]
 
-    def forward(self, tempering: float) -> Sites:
-        sites = Sites()
+    def forward(self, tempering: float, order: Iterable[str]) -> Sites:
+        """The sites in `order` come first, as in the model, which TraceMeanField_ELBO asks for."""
         if not self:
-            return sites
+            return Sites()
         standard = dist.Normal(next(self.parameters()).new_zeros(self.size), 1.0).to_event(1)
         noise = pyro.sample("guide_noise", standard, infer={"is_auxiliary": True})
+        values: dict[str, Tensor] = {}
+        for label, (own, stretch) in self._drawn(noise).items():
+            density = -stretch * tempering if label == "priors" else -stretch
+            pyro.factor(f"guide_{label}", density.expand(noise.shape[:-1]), has_rsample=True)
+            values |= own
         frames = {site.name: site.plates for part in self.parts.values() for site in part.sites}
         every = {frame.name: frame for own in frames.values() for frame in own}
         plates = {name: pyro.plate(name, one.size, dim=one.dim) for name, one in every.items()}
-        for label, (values, stretch) in self._drawn(noise).items():
-            with poutine.scale(scale=tempering if label == "priors" else 1.0):
-                pyro.factor(f"guide_{label}", -stretch.expand(noise.shape[:-1]), has_rsample=True)
-                for name, value in values.items():
-                    own = [plates[frame.name] for frame in frames.get(name, ())]
-                    sites[name] = _point(name, value, own, noise.dim() - 1)
+        tempered = [site.name for site in self.parts["priors"].sites] if "priors" in self else []
+        sites = Sites()
+        for name in dict.fromkeys([*order, *values]):
+            inside = [plates[frame.name] for frame in frames.get(name, ())]
+            with poutine.scale(scale=tempering if name in tempered else 1.0):
+                sites[name] = _point(name, values[name], inside, noise.dim() - 1)
         return sites
 
 

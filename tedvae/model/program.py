@@ -103,7 +103,7 @@ class Model(nn.Module):
         rows: int = 1,
         like: Tensor | None = None,
     ) -> None:
-        sites, features = self.posterior(self.tempering), self.features(x)
+        sites, features = self.posterior(self.tempering, self.prior.keys()), self.features(x)
         with pyro.plate("rows", len(x), dim=-1), poutine.scale(scale=weight * self.tempering):
             pyro.sample("z_t", self.encoder_t(sites, features))
             pyro.sample("z_c", self.encoder_c(sites, features))

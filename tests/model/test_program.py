@@ -246,6 +246,7 @@ def test_any_block_may_be_empty(preset, empty):
     )
 
 
+@pytest.mark.filterwarnings("error:Failed to verify mean field")
 @pytest.mark.parametrize("elbo", [Trace_ELBO(), TraceMeanField_ELBO()])
 @pytest.mark.parametrize("kind", ["arms", "dose", "paper", "encoder"])
 def test_stock_pyro_runs_every_kind_of_fit(kind, elbo):
