@@ -26,7 +26,10 @@ class Preset:
 
 
 PRESETS = {
-    "sparse": Preset(False, False, lambda i, n: min((i + 1) / 10, 1, (1 - i / n) / 0.6), 0.99),
+    # A short run starts near its goal, and has too few steps to average out its own noise.
+    "sparse": Preset(
+        False, False, lambda i, n: min((i + 1) / 10, 1, (1 - i / n) / 0.6) * min(n / 200, 1), 0.99
+    ),
     "paper": Preset(True, True, lambda i, n: 0.01 ** (i / n), 0.999, 1e-4, 10.0),
 }
 PAPER: dict[str, Any] = {

@@ -19,7 +19,7 @@ from tedvae.state import Fit
 
 # An arm's weights are 1 / (propensity + lam), where lam = SMOOTHING * its share / sqrt(units).
 # More of it gives steadier weights, and leaves more to the outcome model.
-SMOOTHING = 1.0
+SMOOTHING = 3.0
 
 
 class Population(NamedTuple):

@@ -16,7 +16,9 @@ from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import Solved
 from tedvae.inference.search.rounds import regress
 from tedvae.inference.search.summaries import derive, from_levels
+from tedvae.likelihoods import Bernoulli
 from tedvae.model.features import IDENTITY, LOGISTIC, VERSIONS, Derived
+from tedvae.treatments import Dose
 
 
 def fit_treatment(
@@ -69,3 +71,14 @@ def mean_treatments(question: Question, problem: Problem, links: Links) -> list[
             means = totals(levels, problem.x, problem.weight * coded) / sizes
             found.append(from_levels(problem, levels._replace(numbers=means)))
     return found
+
+
+def chance_of_a_dose(
+    question: Question, versions: Tensor, allowed: list[int], rng: np.random.Generator
+) -> list[Derived]:
+    """Where many rows have the lowest dose, who has more is an assignment of its own."""
+    kind, rows = question.treatment, question.rows.reweighted(question.treatment_worth)
+    if not (isinstance(kind, Dose) and kind.mass):
+        return []
+    problem = Problem.pose(versions, 1 - kind.basis(rows.t)[:, 0], rows, Bernoulli())
+    return [derive(*regress(problem, allowed, question.categories, [], rng), [LOGISTIC])]

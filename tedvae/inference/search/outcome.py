@@ -38,14 +38,19 @@ def survey_outcome(
     if not problem.linear:  # a link function already bends the scores, and so ties the sources
         return Solved(problem, dictionary, solution)
 
-    read = [source for source in dictionary.curved if source < inputs]
+    read = [
+        source
+        for source in dictionary.curved
+        if source < inputs and not any(source in one for one in categories)
+    ]
     if 1 < len(read) <= len(problem.response) / 10:
         index, dispersion = fit_index(problem, read, *_left_by(problem, solution, ()))
         if dispersion < 1.05 * solution.dispersion:
             faded = {name: family.explaining(1e-3) for name, family in additive.families.items()}
             indexed = additive.adding(faded | index_families(problem, index))
             indexed = run(replace(indexed, dispersion=solution.dispersion), SOLVE, SOLVE, DRAW)
-            if evidence(indexed, "bends") > STRONG:
+            # The direction was fitted to these rows, so it bends a little by chance.
+            if evidence(indexed, "bends") > STRONG + len(read) / 4:
                 return Solved(problem, dictionary, indexed)
     if pairs := families.pairs(problem, dictionary):
         paired = run(solution.adding(pairs), SOLVE, SOLVE)

@@ -39,8 +39,10 @@ def search(
     instruments = links.with_role(roles.INSTRUMENT) if dims[0] else []
     allowed = [source for source in range(count) if source not in instruments] or [*range(count)]
 
-    treatment = assignment.fit_treatment(question, question.versions(sources), links, survey, rng)
+    versions = question.versions(sources)
+    treatment = assignment.fit_treatment(question, versions, links, survey, rng)
     own, leaks = assignment.propensities(question, treatment, instruments)
+    own += assignment.chance_of_a_dose(question, versions, allowed, rng)
     derived = [*leaks, *own, *assignment.mean_treatments(question, survey.problem, links)]
     leaked, guards = (
         [*range(count, count + len(leaks))],
