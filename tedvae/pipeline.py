@@ -15,6 +15,7 @@ from tedvae.data.cells import DataError
 from tedvae.data.columns import Labels
 from tedvae.data.facts import Facts
 from tedvae.data.inputs import Inputs
+from tedvae.data.rows import Rows
 from tedvae.data.schema import Schema
 from tedvae.data.study import Study
 from tedvae.inference import gaussian, weighting
@@ -90,7 +91,7 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
         row_weight = weighting.row_weight(study.rows.weight)
         if study.clusters is not None:
             row_weight /= weighting.design_effect(inputs, study.rows, study.clusters, schema.kind)
-        question = pose(schema, inputs, sample, row_weight)
+        question = pose(schema, inputs, sample, row_weight, study.rows)
         blueprint = Blueprint(
             inputs,
             question.coding,
@@ -109,7 +110,7 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             schema = _with_noise(schema, varying=True) if found.structure.noise else schema
             step = found.outcome.problem.unit
             blueprint = replace(blueprint, structure=found.structure, step=step, members=1)
-            # More rows sharpen the weights but not the choice of terms, so intervals stop narrowing.
+            # More rows sharpen the weights but not the terms, so intervals stop narrowing.
             counted = min(study.total, MOST_GAIN * sample.total)
         row_weight *= counted / study.total
         fit = Fit(
@@ -136,8 +137,10 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
     return fit
 
 
-def pose(schema: Schema, inputs: Inputs, study: Study, row_weight: float) -> Question:
-    """What the search is asked about `study`."""
+def pose(
+    schema: Schema, inputs: Inputs, study: Study, row_weight: float, everyone: Rows | None = None
+) -> Question:
+    """What the search is asked about `study`, which may be a sample of `everyone`."""
     rows, columns = study.rows.reweighted(row_weight), schema.covariates
     seen = rows.take(~rows.t.isnan())
     coding = schema.kind.coding(seen.t, seen.weight / seen.weight.sum())
@@ -152,7 +155,16 @@ def pose(schema: Schema, inputs: Inputs, study: Study, row_weight: float) -> Que
     )
     outcome = variables(schema).outcome
     return Question(
-        inputs, rows, study.clusters, schema.kind, coding, worth, outcome, repeating, declared
+        inputs,
+        rows,
+        everyone or rows,
+        study.clusters,
+        schema.kind,
+        coding,
+        worth,
+        outcome,
+        repeating,
+        declared,
     )
 
 

@@ -64,11 +64,14 @@ def mean_treatments(question: Question, problem: Problem, links: Links) -> list[
     intercepts leaves no confounding (Mundlak 1978)."""
     declared = (question.declared == roles.INSTRUMENT).nonzero()[:, 0].tolist()
     columns = {int(one.levels.column): one.levels for found in links.levels for one in found}
-    found = []
+    rows, found = question.everyone.take(~question.everyone.t.isnan()), []
+    effects = (
+        question.coding[1 : 1 + question.treatment.effects] @ question.treatment.basis(rows.t).T
+    )
     for levels in (levels for column, levels in columns.items() if column not in declared):
-        sizes = totals(levels, problem.x, problem.weight) + torch.finfo().tiny
-        for coded in problem.coding[1 : 1 + question.treatment.effects]:
-            means = totals(levels, problem.x, problem.weight * coded) / sizes
+        sizes = totals(levels, rows.x, rows.weight) + torch.finfo().tiny
+        for coded in effects:
+            means = totals(levels, rows.x, rows.weight * coded) / sizes
             found.append(from_levels(problem, levels._replace(numbers=means)))
     return found
 

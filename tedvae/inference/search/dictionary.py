@@ -59,7 +59,7 @@ class Dictionary:
         position = np.arange(len(rows)) - first[self.group]
         spaced = position % np.maximum(self.sizes // (2 * STEPS), 1) == 0
         self.scored = np.flatnonzero(spaced & np.isin(self.owner, [-1, *allowed]))
-        cells = min(max(PROPOSAL_CELLS, 1500 * sources.shape[1]), 4 * PROPOSAL_CELLS)
+        cells = min(max(PROPOSAL_CELLS, 1500 * sources.shape[1]), 2 * PROPOSAL_CELLS)
         self.sample = slice(None, None, math.ceil(sources.shape[1] * len(self.scored) / cells))
         self.versions = problem.versions[:, self.sample]
         self.contrasts = problem.contrasts @ problem.coding[:, self.sample]
@@ -74,6 +74,10 @@ class Dictionary:
     def _scored_values(self) -> tuple[Tensor, Tensor]:
         values = self.terms((unit,) for unit in self.scored.tolist()).units(self.versions)
         return values, values.square()
+
+    def release(self) -> None:
+        """Free the memory that proposals take, until the next one."""
+        vars(self).pop("_scored_values", None)
 
     def slopes(self, sources: Sequence[int]) -> Terms:
         return self.terms((unit,) for unit in self.find("slope", sources))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -130,7 +129,7 @@ def additive(
         ],
     }
     for number, levels in enumerate(categories):
-        units[f"category {number}"] = dictionary.find("slope", np.intersect1d(levels, ranked))
+        units[f"category {number}"] = dictionary.find("slope", [*{*levels} & {*ranked}])
     return {
         name: Family.of(problem, dictionary.terms((unit,) for unit in members))
         for name, members in units.items()

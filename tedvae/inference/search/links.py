@@ -77,7 +77,7 @@ def _given_survey(chance: Tensor, survey: Solution, source: int) -> Tensor:
 def find_levels(question: Question, problem: Problem, solution: Solution) -> list[Intercepts]:
     """The columns whose values differ in their residuals by more than chance."""
     residual, gain = (part / solution.dispersion**0.5 for part in working(problem, solution))
-    columns = (levels_of(question.rows.x, column) for column in question.repeating)
+    columns = (levels_of(question.everyone.x, column) for column in question.repeating)
     found = (
         fit_intercepts(problem, one, residual, gain)
         for one in columns

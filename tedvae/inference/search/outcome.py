@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tedvae.inference.search import families, smooth
+from tedvae.inference.search import families
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.index import fit_index, index_families
 from tedvae.inference.search.levels import Intercepts
@@ -14,6 +14,7 @@ from tedvae.inference.search.noise import reweigh
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import STRONG, Solution, Solved, evidence, working
 from tedvae.inference.search.rounds import DRAW, SOLVE, Round, improve
+from tedvae.inference.search.smooth import SMOOTH, Kernels, learn_kernels, smooth_families
 from tedvae.model.features import VERSIONS, Index
 
 
@@ -73,21 +74,27 @@ def refine_outcome(
     solution = _narrowed(problem, dictionary, survey.solution, categories)
     solution = solution.adding({"guards": families.guards(problem, dictionary, unshrunk)})
 
-    # At first the smooth parts may claim what terms hold, because terms mimic them.
-    apart = ("intercept", "line", "bends", "direction", "category", "pairs")
-    widen, last = Round(0, undetected=0.8), Round(8, learns=False)
-    kernels = smooth.Kernels.first(VERSIONS * torch.tensor(dictionary.curved))
-    for steps, held, rounds in (
-        (30, apart, [DRAW] * 3),
-        (15, (*apart, "terms"), [DRAW, DRAW, widen, widen, last]),
-    ):
+    def add_smooth(
+        solution: Solution, kernels: Kernels, steps: int, held: tuple[str, ...]
+    ) -> tuple[Solution, Kernels]:
+        held += ("intercept", "line", "bends", "direction", "category", "pairs")
         target, gain = (
             part / solution.dispersion**0.5 for part in _left_by(problem, solution, held)
         )
-        kernels = smooth.learn_kernels(problem, target, gain, kernels, steps, rng)
-        solution = solution.adding(smooth.smooth_families(problem, kernels, gain, rng))
-        solution = improve(problem, dictionary, solution, rng, rounds)
-    return Solved(problem, dictionary, solution)
+        kernels = learn_kernels(problem, target, gain, kernels, steps, rng)
+        return solution.adding(smooth_families(problem, kernels, gain, rng)), kernels
+
+    first = Kernels.first(VERSIONS * torch.tensor(dictionary.curved))
+    solution, _ = add_smooth(solution, first, 20, ("terms",))
+    solution = improve(problem, dictionary, solution, rng, [SOLVE, DRAW])
+    # If what the terms leave is smooth, they may only have mimicked a smooth function.
+    if sum(evidence(solution, name) for name in SMOOTH) > 3 * STRONG:
+        solution, kernels = add_smooth(solution, first, 30, ())
+        solution = improve(problem, dictionary, solution, rng, [DRAW] * 3)
+        solution, _ = add_smooth(solution, kernels, 15, ("terms",))
+    widen = Round(0, undetected=0.4)
+    rounds = [DRAW, DRAW, widen, widen, Round(8, learns=False)]
+    return Solved(problem, dictionary, improve(problem, dictionary, solution, rng, rounds))
 
 
 def _narrowed(

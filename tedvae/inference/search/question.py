@@ -18,6 +18,7 @@ MANY_LEVELS = 5  # a column with this many values learns how much they differ
 class Question:
     inputs: Inputs
     rows: Rows
+    everyone: Rows  # those that `rows` are a sample of
     clusters: Tensor | None
     treatment: Treatment
     coding: Tensor

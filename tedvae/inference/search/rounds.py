@@ -96,6 +96,7 @@ def improve(
             pool = dictionary.propose(solution.chains, residual + gain * absorbed, gain, rng)
         solution = _round(Solved(problem, dictionary, solution), equations, pool, plan, rng)
         misfits.append(_misfit(problem, solution))
+    dictionary.release()
     return solution
 
 

@@ -12,6 +12,7 @@ from tedvae.inference.search.families import Family
 from tedvae.inference.search.problem import Problem
 from tedvae.model.features import Smooth, distances, matern, squash
 
+SMOOTH = ("smooth prognosis", "smooth effect")
 BATCH = 500  # rows in each exact evaluation of the evidence
 POINTS = 300  # the most inducing points of the prognosis, for a few thousand rows
 
@@ -56,7 +57,7 @@ def learn_kernels(
     coding = problem.contrasts[1:] @ problem.coding * problem.contrast_scale[1:, None]
     coding = coding - problem.mean(coding)[:, None]
     coding = coding / (2 * problem.mean(coding.square().sum(0)).sqrt())
-    kernels = Kernels(*(part.clone().requires_grad_() for part in kernels[:4]), kernels.reads)
+    kernels = Kernels(*(part.clone().requires_grad_(part.is_floating_point()) for part in kernels))
     optimiser = Adam(list(kernels[:4]), (0.8, 0.95))
     for step in range(steps):
         optimiser.rate = 0.2 * min(1, 2.5 * (1 - step / steps))
@@ -110,7 +111,7 @@ def smooth_families(
 ) -> dict[str, Family]:
     outputs, found = list(range(len(problem.coding))), {}
     most = int(POINTS * max(len(gain) / 5000, 1) ** 0.25)
-    for side, name in enumerate(["smooth prognosis", "smooth effect"]):
+    for side, name in enumerate(SMOOTH):
         own = outputs[1:] if side else [0]
         sharpness, size = kernels.sharpness[side].exp(), kernels.size[side].exp() * problem.unit
         kept = sharpness[:, 0] > sharpness.max() / 30

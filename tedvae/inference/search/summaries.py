@@ -79,13 +79,12 @@ def _standardised(problem: Problem, *parts: Any) -> Derived:
 
 def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> Regression:
     """The features and the prior of a solved regression. The average effects are not among them."""
-    outputs, found = len(problem.coding), list(solution.families.values())
-    level = {
-        "outputs": [0],
-        "contrasts": torch.ones(1, 1),
-        "variance": torch.tensor([problem.unit**2]),
-    }
-    found = [replace(f, **level) if f is solution.families["intercept"] else f for f in found]
+    outputs = len(problem.coding)
+    prior = torch.tensor([problem.unit**2])
+    level = replace(
+        solution.families["intercept"], outputs=[0], contrasts=torch.ones(1, 1), variance=prior
+    )
+    found = list((solution.families | {"intercept": level}).values())
     terms = term_part(problem, dictionary, solution)
     parts = list({id(family.part): family.part for family in found}.values())
     basis = Basis(
@@ -93,7 +92,7 @@ def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> R
         [part for part in parts if isinstance(part, Smooth)],
         [part for part in parts if isinstance(part, Index)],
     )
-    ordered = [*basis.terms, *basis.smooths, *basis.indexes]
+    ordered: list[Terms | Smooth | Index] = [*basis.terms, *basis.smooths, *basis.indexes]
     blocks = [part(problem.versions) for part in ordered]
     starts = torch.tensor([0, *map(len, blocks)]).cumsum(0).tolist()
     first = dict(zip(map(id, ordered), starts, strict=False))
