@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 from tedvae import likelihoods
 from tedvae.data.cells import DataError
 from tedvae.data.columns import Labels
+from tedvae.data.covariates import MOST_CATEGORIES
 from tedvae.data.facts import Facts
 from tedvae.data.inputs import Inputs
 from tedvae.data.rows import Rows
@@ -199,6 +200,10 @@ def _search_rows(schema: Schema, study: Study) -> Tensor:
     """All rows of a small table. Of a large one, a sample in which no arm is tiny."""
     count = len(study.index)
     size = min(int((WHOLE_SEARCH * study.total) ** 0.5), LARGEST_SEARCH)
+    # Where levels have few rows each, a sample would miss some, and SVI is slow to learn them.
+    values = (study.rows.x[:size, j].unique() for j, c in enumerate(schema.covariates) if c.whole)
+    if size < count and any(size / 50 < len(found) <= MOST_CATEGORIES for found in values):
+        size = LARGEST_SEARCH
     if size >= count:
         return torch.arange(count)
     order, usable = torch.randperm(count), study.rows.complete

@@ -102,6 +102,9 @@ class Dictionary:
         """(terms, DEPTH): the source behind each unit, -1 for padding."""
         return self.owner[self.padded(term.units for term in terms)]
 
+    def is_slope(self, term: Term) -> bool:
+        return len(term.units) == 1 and self.kind[term.units[0]] == "slope"
+
     def allows(self, term: Term) -> bool:
         return all(self.owner[unit] in self.allowed for unit in term.units)
 

@@ -107,10 +107,15 @@ def intercepts(problem: Problem, dictionary: Dictionary) -> Family:
     return replace(family, values=ones, centre=zero, variance=variance, expected=None)
 
 
-def guards(problem: Problem, dictionary: Dictionary, sources: list[int]) -> Family:
-    """Slopes of the prognosis that are not shrunk, because shrinking them would leave a bias."""
-    family = Family.of(problem, dictionary.slopes(sources), outputs=[0])
-    return replace(family, variance=torch.tensor([problem.unit**2 / 4]).double(), expected=None)
+def guards(
+    problem: Problem, dictionary: Dictionary, sources: list[int], outputs: list[int]
+) -> Family:
+    """Slopes that are not shrunk, because shrinking them would leave a bias."""
+    family = Family.of(problem, dictionary.slopes(sources), outputs=outputs)
+    variance = torch.full((len(outputs),), problem.unit**2 / 4).double()
+    return replace(
+        family, contrasts=torch.eye(len(outputs)).double(), variance=variance, expected=None
+    )
 
 
 def additive(

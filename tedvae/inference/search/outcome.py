@@ -12,7 +12,14 @@ from tedvae.inference.search.index import fit_index, index_families
 from tedvae.inference.search.levels import Intercepts
 from tedvae.inference.search.noise import reweigh
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.regression import STRONG, Solution, Solved, evidence, working
+from tedvae.inference.search.regression import (
+    STRONG,
+    Solution,
+    Solved,
+    evidence,
+    term_columns,
+    working,
+)
 from tedvae.inference.search.rounds import DRAW, SOLVE, Round, improve
 from tedvae.inference.search.smooth import SMOOTH, Kernels, learn_kernels, smooth_families
 from tedvae.model.features import VERSIONS, Index
@@ -64,15 +71,24 @@ def refine_outcome(
     survey: Solved,
     problem: Problem,
     allowed: list[int],
-    unshrunk: list[int],
+    unshrunk: tuple[list[int], list[int]],
     categories: list[list[int]],
     rng: np.random.Generator,
 ) -> Solved:
-    """Add the smooth parts. `problem` may have more sources than the survey's, and uneven noise."""
+    """Add the smooth parts. `problem` may have more sources than the survey's, and uneven noise.
+
+    The prognosis has guards on the first of `unshrunk`, and the effects on the second.
+    """
     problem = reweigh(survey.problem, problem, survey.solution)
     dictionary = Dictionary(problem, allowed, survey.dictionary.units)
-    solution = _narrowed(problem, dictionary, survey.solution, categories)
-    solution = solution.adding({"guards": families.guards(problem, dictionary, unshrunk)})
+    solution = _forgetting_effects(survey) if problem.uneven else survey.solution
+    solution = _narrowed(problem, dictionary, solution, categories)
+    solution = solution.adding({"guards": families.guards(problem, dictionary, unshrunk[0], [0])})
+    if unshrunk[1]:
+        effects = [*range(1, len(problem.coding))]
+        solution = solution.adding(
+            {"effect guards": families.guards(problem, dictionary, unshrunk[1], effects)}
+        )
 
     def add_smooth(
         solution: Solution, kernels: Kernels, steps: int, held: tuple[str, ...]
@@ -85,6 +101,7 @@ def refine_outcome(
         return solution.adding(smooth_families(problem, kernels, gain, rng)), kernels
 
     first = Kernels.first(VERSIONS * torch.tensor(dictionary.curved))
+    solution = improve(problem, dictionary, solution, rng, [DRAW] * 2 * problem.uneven)
     solution, _ = add_smooth(solution, first, 20, ("terms",))
     solution = improve(problem, dictionary, solution, rng, [SOLVE, DRAW])
     # If what the terms leave is smooth, they may only have mimicked a smooth function.
@@ -95,6 +112,20 @@ def refine_outcome(
     widen = Round(0, undetected=0.4)
     rounds = [DRAW, DRAW, widen, widen, Round(8, learns=False)]
     return Solved(problem, dictionary, improve(problem, dictionary, solution, rng, rounds))
+
+
+def _forgetting_effects(survey: Solved) -> Solution:
+    """The survey took all rows to be equally noisy, so its terms may be those of loud ones."""
+    problem, dictionary, solution = survey
+    terms, mean = solution.chosen.terms, solution.chosen.mean.float()
+    theirs = mean * torch.tensor([term.contrast > 0 for term in terms])
+    lost = theirs @ term_columns(problem, dictionary, terms)
+    return replace(
+        solution,
+        chains=[[term for term in chain if not term.contrast] for chain in solution.chains],
+        location=solution.location - lost,
+        fitted=solution.fitted | {"terms": solution.fitted["terms"] - lost},
+    )
 
 
 def _narrowed(

@@ -37,6 +37,7 @@ class Problem:
     bounded: bool  # a bounded response has no outliers
     dispersed: bool  # false if the mean fixes the variance
     noise: Tensor | float = 1.0  # multiplies each row's standard deviation
+    uneven: bool = False  # whether it does so by covariates too, and not only by treatment
 
     @classmethod
     def pose(

@@ -66,11 +66,17 @@ class Solved(NamedTuple):
 
 
 def discounts(problem: Problem, solution: Solution) -> Tensor:
-    """Roots of Huber's weights, which keep single huge outcomes from choosing terms and scales."""
+    """Roots of the weights that keep single huge outcomes from choosing terms and scales.
+
+    They are Huber's. Where noise differs by row its tails are long, and they are Student's, under
+    which no one row can pay for a term.
+    """
     if problem.bounded:
         return torch.ones_like(solution.location)
     size = problem.linearise(solution.location)[0].abs()
-    return (OUTLIER * solution.dispersion**0.5 / size).clamp_max(1).sqrt()
+    return (OUTLIER * solution.dispersion**0.5 / size).clamp_max(1) ** (
+        1 if problem.uneven else 0.5
+    )
 
 
 def working(problem: Problem, solution: Solution, robust: bool = True) -> tuple[Tensor, Tensor]:

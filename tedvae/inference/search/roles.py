@@ -19,7 +19,7 @@ from tedvae.inference.search.rounds import DRAW, improve
 ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
 # The prior: a faint link is a normal partial correlation of one of these sizes.
-LINK_SIZES = (0.04, 0.05, 0.06, 0.5)
+LINK_SIZES = (0.01, 0.03, 0.06, 0.5)
 
 
 class Evidence(NamedTuple):
@@ -70,17 +70,17 @@ def link_probabilities(evidence: list[Evidence], factors: Tensor) -> Tensor:
     """(2, sources), from the evidence about the treatment and about the outcome.
 
     Of the sources with a clear link to one, a share has a faint link to the other. That share is
-    Beta(1, 3) beforehand, and learned. For the other sources it is 1 in 50.
+    Beta(3, 7) beforehand, and learned. For the other sources it is 1 in 50.
     """
     clear, faint = (torch.stack(parts) for parts in zip(*evidence, strict=True))
     speaks = torch.cat(
         [~factors.any(0) | (clear.amax(0)[: factors.shape[1]] > 0.5), factors.any(1)]
     )
     other = (clear.flip(0) > 0.5) & speaks
-    pool, share = other & (clear < 0.5), torch.full((2, 1), 0.25)
+    pool, share = other & (clear < 0.5), torch.full((2, 1), 0.3)
     for _ in range(20):
         chance = (share.where(other, 0.02).logit() + faint).sigmoid() * speaks
-        share = ((chance * pool).sum(1, True) + 1) / (pool.sum(1, True) + 4)
+        share = ((chance * pool).sum(1, True) + 3) / (pool.sum(1, True) + 10)
     return clear + (1 - clear) * chance
 
 

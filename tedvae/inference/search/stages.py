@@ -58,18 +58,28 @@ def search(
     problem = survey.problem.reading(versions)
     if noise:
         log_noise, scale, variance = range(count + len(derived), len(problem.sources))
-        problem = replace(problem, noise=(problem.sources[log_noise] * noise.moments[1, 0]).exp())
+        profile = (problem.sources[log_noise] * noise.moments[1, 0]).exp()
+        problem = replace(problem, noise=profile, uneven=True)
         # Effects often grow with the noise. And weighting by the inverse of a variance, beside a
-        # slope on it, leaves the plain mean right.
+        # slope on it, leaves each arm's plain mean right.
         allowed, guards = [*allowed, scale], [*guards, variance]
-    outcome = refine_outcome(survey, problem, allowed, leaked + guards, question.categories, rng)
+    outcome = refine_outcome(
+        survey,
+        problem,
+        allowed,
+        (leaked + guards, guards[-1:] * bool(noise)),
+        question.categories,
+        rng,
+    )
 
     room = list(dims)
     room[home] -= size + bool(noise)
     treatment_home = next((side for side in (1, 0) if room[side] >= len(treatment)), -1)
     room[treatment_home] -= len(treatment) * (treatment_home >= 0)
     # The model adds the leaks itself, from outside z.
-    held = outcome.solution.adding({"guards": families.guards(problem, outcome.dictionary, guards)})
+    held = outcome.solution.adding(
+        {"guards": families.guards(problem, outcome.dictionary, guards, [0])}
+    )
     structure = Structure(
         sources,
         links.total[:, : sources.factors.shape[1]],

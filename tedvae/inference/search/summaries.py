@@ -22,7 +22,7 @@ def term_part(problem: Problem, dictionary: Dictionary, solution: Solution) -> T
     live = (problem.contrasts @ problem.coding).abs()[[term.contrast for term in chosen]] > 1e-4
     low, high = values.where(live, torch.inf).amin(1), values.where(live, -torch.inf).amax(1)
     limits = torch.stack([low - (high - low) / 10, high + (high - low) / 10])
-    straight = [len(t.units) == 1 and dictionary.kind[t.units[0]] == "slope" for t in chosen]
+    straight = [dictionary.is_slope(term) for term in chosen]
     free = torch.tensor(straight, dtype=torch.bool) | (low > high)
     return terms._replace(limits=limits.where(~free, torch.tensor([[-1e30], [1e30]]))[..., None])
 
@@ -34,11 +34,13 @@ def derive(
     links: list[int],
     without: Sequence[int] = (),
     columns: Tensor = torch.zeros(0),  # noqa: B008
+    tail: float = 0.0,
 ) -> Derived:
     """The posterior mean of a regression with one output, as new sources.
 
     Features that read a source of `without` are held at their means, as are the intercepts of
-    such an input's column. `columns` holds that of each input.
+    such an input's column. `columns` holds that of each input. The share `tail` of the rows at each
+    end has the value of the next one in.
     """
     parts = [f.part for f in solution.families.values() if isinstance(f.part, Terms)]
     parts.append(term_part(problem, dictionary, solution))
@@ -54,7 +56,7 @@ def derive(
     levels = [one.levels for one in solution.levels if one.levels.column not in owners]
     value = sum((one(problem.x) for one in levels), coefficients @ basis(problem.versions))
     constant = problem.mean(solution.location - value)
-    limits = torch.stack((value + constant).aminmax())
+    limits = (value + constant).quantile(torch.tensor([tail, 1 - tail]))
     return _standardised(
         problem, basis, coefficients, levels, constant, limits, torch.tensor(links)
     )
