@@ -103,7 +103,7 @@ def weights(fit: Fit, data: Any, weights: Any = None) -> Tensor:
     if weights is None and _has(frame, fit.schema.weights):
         weights = fit.schema.weights
     if weights is False or (weights is None and not _weighted(fit)):
-        return torch.ones(len(frame))
+        return torch.ones(len(frame), dtype=torch.float32)
     if weights is not None:
         return encode_weights(column(frame, weights, "weights", not isinstance(data, pd.DataFrame)))
     source, sure = _recognise(fit, fit.schema.encode_x(frame), frame.index)

@@ -132,7 +132,11 @@ def _own_variance(fit: Fit) -> np.ndarray:
         if (encoder := getattr(fit.model, f"encoder_{block}")).dim:
             error = structure.blocks.error[structure.blocks.block == side]
             error = torch.cat(
-                [error, torch.zeros(encoder.frame.used - len(error)), torch.ones(encoder.body.idle)]
+                [
+                    error,
+                    error.new_zeros(encoder.frame.used - len(error)),
+                    error.new_ones(encoder.body.idle),
+                ]
             )
             parts.append(error * encoder.frame.log_gain.detach().cpu()[:, 0].exp())
     return torch.cat(parts).square().numpy()

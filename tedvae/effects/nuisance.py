@@ -93,10 +93,10 @@ def logistic(design: Tensor, event: np.ndarray, weight: np.ndarray, groups: Tens
     w = torch.from_numpy(weight * weight.sum() / (weight @ weight)).float()  # Kish's count
     y = torch.from_numpy(event).float()
     design = design - (design @ w / w.sum())[:, None]
-    design = torch.cat([torch.ones(1, len(y)), design])
+    design = torch.cat([design.new_ones(1, len(y)), design])
     penalty, slopes = torch.ones(len(design)).double(), torch.zeros(len(design)).double()
     penalty[0] = 0.01  # the intercept is all but free
-    logits = torch.zeros(len(y))
+    logits = design.new_zeros(len(y))
     for _ in range(30):
         p = logits.sigmoid()
         curvature = ((design * (w * p * (1 - p))) @ design.T).double()

@@ -31,7 +31,7 @@ class Pooling:
         self.reach = len(direction) ** 0.5 * float(direction.norm())
         average = fit.posterior.sites["average_effect"].mean((0, 1)).cpu()
         nudged = average + self.nudge * (direction / direction.square().sum()).view_as(average)
-        posterior, none = fit.draw(1, num_samples=1), {"heterogeneity": torch.zeros(())}
+        posterior, none = fit.draw(1, num_samples=1), {"heterogeneity": torch.zeros(()).float()}
         flat = [
             posterior.outcomes_with(none | {"average_effect": value}, x, pair).double().numpy()
             for value in (average, nudged)

@@ -53,7 +53,10 @@ def outcomes(fit: Fit, study: Study) -> Outcomes:
     seen, arms, draws = source >= 0, len(fit.schema.arms), _kept_draws(fit, len(source))
     trained = outcomes(fit, fit.study) if seen.any() else None
     draws = min(draws, trained.deviations.shape[1]) if trained else draws
-    mean, deviations = np.empty((arms, len(source))), torch.empty(arms, draws, len(source))
+    mean, deviations = (
+        np.empty((arms, len(source))),
+        torch.empty(arms, draws, len(source), dtype=torch.float32),
+    )
     if trained:
         mean[:, seen] = trained.mean[:, source[seen]]
         deviations[..., torch.from_numpy(seen)] = trained.deviations[:, :draws, source[seen]]
@@ -98,7 +101,10 @@ def _training_outcomes(fit: Fit) -> Outcomes:
     noise = fit.draw(1, num_samples=1).noise_variance(rows).clamp_min(1e-9)
     precision, y = rows.weight * rows.complete * fit.row_weight / noise, rows.y.nan_to_num()
     draws = _kept_draws(fit, count)
-    mean, deviations = torch.empty(len(assigned), count), torch.empty(len(assigned), draws, count)
+    mean, deviations = (
+        torch.empty(len(assigned), count, dtype=torch.float32),
+        torch.empty(len(assigned), draws, count, dtype=torch.float32),
+    )
     for _, without, centred in leave_out.held_out(
         _outcome_draws(fit, rows.x),
         assigned[:, order],
@@ -142,7 +148,7 @@ def _chances(fit: Fit, study: Study, without: Collection[Any]) -> Chances:
 
 def _model_chances(fit: Fit, study: Study, assigned: Tensor) -> Chances:
     source = torch.from_numpy(sources(fit, study))
-    weight = torch.zeros(len(source))
+    weight = torch.zeros(len(source), dtype=torch.float32)
     if (source >= 0).any():
         worth = fit.row_weight * fit.model.treatment_worth
         weight = fit.study.rows.population[source] * worth * (source >= 0)

@@ -133,7 +133,7 @@ class Scores:
         """
         gaps = counted * population.share * (population.member - population.ratio)
         deviations = self.outcomes.deviations
-        sums = torch.zeros(deviations.shape[1], groups.max() + 1)
+        sums = deviations.new_zeros(deviations.shape[1], groups.max() + 1)
         for arm in np.flatnonzero(gaps.any(1)):
             gap = torch.from_numpy(gaps[arm]).float()
             sums.index_add_(1, torch.from_numpy(groups), deviations[arm] * gap)
