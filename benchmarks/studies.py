@@ -1,17 +1,15 @@
-"""Studies beside the effect suites: average effects, factors, doses, real tables and LOO."""
+"""Studies beside the effect suites: declared roles, factors, doses, real tables and LOO."""
 
 import numpy as np
 import pandas as pd
-from econml.dr import LinearDRLearner
 from lightgbm import LGBMRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
 from benchmarks import harness
-from benchmarks.simulations import covariates, simulate
-from tedvae import TEDVAE, OverlapError, datasets, metrics
-from tedvae.datasets.simulators import assign
+from benchmarks.simulations import simulate
+from tedvae import TEDVAE, datasets, metrics
 
 SEEDS = range(100, 110)
 POPULATION = 200_000
@@ -21,68 +19,24 @@ def fitted(x, y, t, **options):
     return TEDVAE(random_state=0, progress=False).fit(x, y, t, **options)
 
 
-def average_study(design, rows, seed):
-    """Data, and the keywords for its clusters."""
-    if design in ("confounded", "no_effect"):
-        return simulate(design, rows, seed), {}
-    if design == "instruments":
-        return datasets.three_blocks(rows, instrument_strength=2.5, seed=seed), {}
-    rng = np.random.default_rng(seed)
-    x, site = covariates(rows, 10, rng), np.arange(rows) // 20
-    effect, y = (
-        1 + 0.5 * x[:, 1],
-        x[:, 0] + np.sin(x[:, 1]) + 0.5 * x[:, 2] ** 2 + rng.normal(size=rows),
-    )
-    logit = (1.6 if design == "weak_overlap" else 0.5) * (x[:, 0] + 0.5 * x[:, 2])
-    if design == "clustered":  # sites differ in their outcomes, their effects and whom they treat
-        level, shift, taste = rng.normal(size=(3, site[-1] + 1))[:, site]
-        y, effect, logit = y + 0.7 * level, effect + 0.3 * shift, logit + 1.5 * taste
-    t = assign(logit, 0.5, rng)
-    data = datasets.Dataset.from_arrays(pd.DataFrame(x).add_prefix("x"), t, y + t * effect, effect)
-    return data, {"cluster": site} if design == "clustered" else {}
-
-
-def population_effect(group):
-    return average_study(group, POPULATION, 0)[0].effect.mean()
-
-
 def interval(estimate):
     return estimate.mean, estimate.lower, estimate.upper
 
 
-def average_metrics(estimate, truth):
-    """`estimate()` gives a mean and its bounds, or refuses."""
-    try:
-        mean, lower, upper = estimate()
-    except OverlapError:
-        mean = lower = upper = np.nan
+def declared(group, case, method, data):
+    """What naming the instruments in `roles=` gains over the default."""
+    study, population = (
+        datasets.three_blocks(rows, instrument_strength=2.5, seed=seed)
+        for rows, seed in ((1000, case), (POPULATION, 0))
+    )
+    roles = study.roles[study.roles == "instrument"].to_dict() if method == "declared" else None
+    mean, lower, upper = interval(fitted(study.x, study.y, study.t, roles=roles).ate())
+    truth = population.effect.mean()
     return {
         "error": abs(mean - truth),
         "coverage": metrics.coverage(lower, upper, truth),
         "width": upper - lower,
-        "refused": int(np.isnan(mean)),
     }
-
-
-def averages(group, case, method, data):
-    study, options = average_study(group, 1000, case)
-
-    def estimate():
-        if method == "tedvae":
-            return interval(fitted(study.x, study.y, study.t, **options).ate())
-        learner = LinearDRLearner(random_state=0)
-        learner.fit(study.y, study.t, W=study.x, groups=options.get("cluster"))
-        return learner.ate(), *learner.ate_interval()
-
-    return average_metrics(estimate, population_effect(group))
-
-
-def declared(group, case, method, data):
-    """What naming the instruments in `roles=` gains over the default."""
-    study = average_study(group, 1000, case)[0]
-    roles = study.roles[study.roles == "instrument"].to_dict() if method == "declared" else None
-    fit = fitted(study.x, study.y, study.t, roles=roles)
-    return average_metrics(lambda: interval(fit.ate()), population_effect(group))
 
 
 def factors(group, case, method, data):
@@ -184,9 +138,7 @@ REAL = (
     "Hillstrom Womens",
     "Thornton",
 )
-DESIGNS = ("confounded", "no_effect", "clustered", "weak_overlap", "instruments")
 STUDIES = {
-    "averages": (averages, DESIGNS, range(100, 124), ("tedvae", "dr_learner")),
     "declared": (declared, ("instruments",), SEEDS, ("default", "declared")),
     "factors": (factors, ("linear", "mixed", "direct"), SEEDS, ("tedvae",)),
     "doses": (doses, ("Nie et al.",), SEEDS, ("tedvae", "lightgbm", "splines")),

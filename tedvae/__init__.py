@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tedvae.state import NoRowsError
     from tedvae.storage.archive import FileFormatError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "TEDVAE",
     "DataError",

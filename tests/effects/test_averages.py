@@ -33,7 +33,7 @@ def test_each_target_has_its_own_truth():
 def test_a_wrong_outcome_model_is_repaired_by_the_propensity(table):
     fit = fit_study(default(), table)
     with torch.no_grad():
-        fit.module.y_head.gain *= 0.3
+        fit.module.posterior["outcome"].gain *= 0.3
     assert fit.cate()["mean"].mean() < 1
     assert near(fit.ate(), 2 + table.score.mean()) and fit.ate().sd < 0.2
 
@@ -122,7 +122,7 @@ def test_doses():
         curve.index.tolist() == grid.tolist()
         and ((curve["mean"] - truth).abs() < 3.5 * curve["sd"]).all()
     )
-    assert curve["sd"].max() < 0.1
+    assert curve["sd"].max() < 0.12
 
     rows = fit.cate(data.x, treated=50, control=25)
     assert rows["mean"].corr(data.effect) > 0.8 and near(

@@ -45,8 +45,9 @@ def test_blocks_take_what_they_need_and_leave_other_factors_out(blocks):
     bystander = rng.normal(size=3000)
     extra = {f"b{i}": bystander + 0.5 * rng.normal(size=3000) for i in range(4)}
     fit = fit_study(quick(), train.frame.assign(**extra))
-    assert (blocks.factor_contents(fit.state) == "factor").sum() == 6
-    assert fit.factors().corrwith(train.y * 0 + bystander).abs().max() < 0.35
+    assert (fit.dimensions()["kind"] == "factor").sum() == 6
+    held = fit.factors().loc[:, fit.dimensions()["kind"] == "factor"]
+    assert held.corrwith(train.y * 0 + bystander).abs().max() < 0.35
     assert (fit.roles().loc[list(extra), "role"] == "none").all()
 
 

@@ -21,7 +21,7 @@ PROPOSAL_CELLS = 2e7  # rows times units kept in memory for proposals
 # The prior on which terms there are. Sources and contrasts are drawn as from an urn, so those
 # that other terms use are likelier.
 KIND_PRIOR = {"slope": 0.35, "curve": 0.2, "step": 0.25, "hinge": 0.2, "ramp": 0.1}
-DEGREE_ODDS = (1.0, 2.0, 0.5, 0.15)  # of all terms with 0, 1, 2 and 3 units together
+DEGREE_ODDS = (1.0, 8.0, 3.0, 1.0)  # of all terms with 0, 1, 2 and 3 units together
 URN = 5.0  # the weight of its first contents, in terms
 
 

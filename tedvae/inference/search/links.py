@@ -22,10 +22,13 @@ class Links(NamedTuple):
     direct: Tensor  # (2, sources): of each source's own
     factors: Tensor
     levels: list[list[Intercepts]]  # for each comparison of treatments
+    declared: tuple[int, ...] = ()  # sources that take no links from their factors
 
     @property
     def total(self) -> Tensor:
-        return roles.through_factors(self.direct, self.factors)
+        total = roles.through_factors(self.direct, self.factors)
+        total[:, self.declared] = self.direct[:, self.declared]
+        return total
 
     def with_role(self, role: int) -> list[int]:
         """The inputs of one role, with every factor that is made of them alone."""
@@ -57,9 +60,10 @@ def find_links(
     survey = survey_outcome(problems[-1], count, question.categories, levels.pop(), chains, rng)
     for source in Links(direct, sources.factors, levels).with_role(roles.INSTRUMENT):
         direct[1, source] = _given_survey(direct[1, source], survey.solution, source)
-    for role in range(len(roles.ROLES)):
-        direct[:, question.declared_as(role)] = torch.tensor([[role & 1], [role >> 1]]).float()
-    return sources, Links(direct, sources.factors, levels), survey
+    declared = {s: role for role in range(len(roles.ROLES)) for s in question.declared_as(role)}
+    for source, role in declared.items():
+        direct[:, source] = torch.tensor([role & 1, role >> 1])
+    return sources, Links(direct, sources.factors, levels, tuple(declared)), survey
 
 
 def _given_survey(chance: Tensor, survey: Solution, source: int) -> Tensor:

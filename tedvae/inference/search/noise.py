@@ -62,7 +62,7 @@ def find_noise(
         moments=lambda log: (log.exp(), (2 * log).exp()),
     )
     found = regress(sizes, allowed, [], [], rng)
-    return derive(*found, [IDENTITY, EXPONENTIAL, SQUARED_EXPONENTIAL], tail=0.003)
+    return derive(*found, [IDENTITY, EXPONENTIAL, SQUARED_EXPONENTIAL], tail=0.02)
 
 
 def noise_regression(dictionary: Dictionary, source: int, noise: Derived) -> Regression:

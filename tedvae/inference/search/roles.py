@@ -14,7 +14,7 @@ from torch import Tensor
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution, term_columns, working
-from tedvae.inference.search.rounds import DRAW, improve
+from tedvae.inference.search.rounds import DRAW, Round, improve
 
 ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
@@ -35,9 +35,9 @@ def weigh_links(
     """The first `inputs` sources are inputs, and the rest factors."""
     dictionary = Dictionary(problem, range(len(problem.sources)))
     # A false link costs more here than in a prediction, and a factor speaks for several inputs.
-    dictionary.log_share += np.log(np.where(dictionary.owner < inputs, 0.1, 0.5))
+    dictionary.log_share += np.log(np.where(dictionary.owner < inputs, 0.04, 0.2))
     solution = improve(
-        problem, dictionary, Solution.constant(problem, dictionary, 3), rng, [DRAW] * 3
+        problem, dictionary, Solution.constant(problem, dictionary, 3), rng, [DRAW, DRAW, Round(9)]
     )
 
     residual, gain = working(problem, solution)

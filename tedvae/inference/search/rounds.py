@@ -49,7 +49,7 @@ class Drawn(NamedTuple):
     root: Tensor  # of their covariance
     freedom: float
     by_contrast: Tensor  # how many terms a state has
-    inclusion: np.ndarray | None
+    inclusion: np.ndarray
 
 
 class Equations(NamedTuple):
@@ -163,7 +163,7 @@ def _round(
         roots=roots,
         priors={name: family.covariance for name, family in families.items()},
         fitted=fitted,
-        inclusion=drawn.inclusion if plan.sweeps else solution.inclusion,
+        inclusion=drawn.inclusion,
     )
 
 
@@ -208,20 +208,18 @@ def draw_terms(
     position = {term: number for number, term in enumerate(pool)}
     log_odds = dictionary.log_odds(pool, current)
     chains = [Selection(gram, log_odds, [position[term] for term in terms]) for terms in current]
-    states, inclusion = [] if sweeps else [chain.state() for chain in chains], None
+    states = [] if sweeps else [chain.state() for chain in chains]
     for sweep in range(sweeps):
-        chances = [chain.sweep(rng) for chain in chains]
-        states += [chain.state() for chain in chains if sweep]  # the first only finds its feet
-    if sweeps:
-        reads = np.zeros((len(pool), dictionary.count + 1))
-        reads[np.arange(len(pool))[:, None], dictionary.sources_of(pool)] = 1
-        inclusion = np.mean([1 - (1 - visits @ reads).prod(0) for visits in chances], 0)[:-1].clip(
-            0, 1
-        )
+        for chain in chains:
+            chain.sweep(rng)
+            states += [chain.state()] if sweep else []  # the first only finds its feet
+    sources, inclusion = dictionary.sources_of(pool), np.zeros(dictionary.count + 1)
+    for state in states:
+        inclusion[sources[state.terms].ravel()] += 1 / len(states)
     contrasts = torch.tensor([pool[term].contrast for state in states for term in state.terms])
     counts = contrasts.long().bincount(minlength=len(dictionary.contrasts)).double() / len(states)
     drawn = [[pool[number] for number in chain.chosen] for chain in chains]
-    return Drawn(drawn, *_pooled(states), counts, inclusion)
+    return Drawn(drawn, *_pooled(states), counts, inclusion[:-1].clip(0, 1))
 
 
 def _pooled(states: list[State]) -> tuple[list[int], Tensor, Tensor, float]:

@@ -1,10 +1,9 @@
 """Stochastic search over which candidate terms a linear regression includes."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-
-MOST_TERMS = 120
 
 
 class State(NamedTuple):
@@ -19,12 +18,13 @@ class Selection:
     """One set of terms, with standard normal priors on their weights.
 
     `gram` holds inner products of the candidates, and last the response, over the noise variance.
-    Each term sits in a slot. Visiting a slot redraws its term from all candidates, or empties it,
-    in proportion to posterior odds; so one move adds, drops or swaps.
+    Each term sits in one of a fixed number of slots. Visiting a slot redraws its term from all
+    candidates, or empties it; so one Gibbs move adds, drops or swaps.
     """
 
     def __init__(self, gram: np.ndarray, log_odds: np.ndarray, chosen: list[int]):
         self.gram, self.log_odds, self.chosen = gram, log_odds, list(chosen)
+        self.slots = min(2 * len(chosen) + 15, max(len(chosen), 120))
         self.covariance = np.linalg.inv(gram[np.ix_(chosen, chosen)] + np.eye(len(chosen)))
         self.projection = self.covariance @ gram[chosen]  # (terms, candidates + 1)
         # What the chosen terms leave of each candidate's size, and of its fit to the response.
@@ -34,38 +34,35 @@ class Selection:
     def state(self) -> State:
         return State(list(self.chosen), self.projection[:, -1].copy(), self.covariance.copy())
 
-    def sweep(self, rng: np.random.Generator) -> np.ndarray:
-        """Visit every slot, then add terms until one is refused. Returns each visit's chances."""
-        chances = []
-        for term in rng.permutation(self.chosen):
+    def sweep(self, rng: np.random.Generator) -> None:
+        """Visit every slot, in random order."""
+        vacant = None  # the chances of an empty slot, which hold until a term changes
+        for term in rng.permutation(self.chosen + [-1] * (self.slots - len(self.chosen))).tolist():
+            if term < 0:
+                vacant = self._chances(self.size, self.fit, None) if vacant is None else vacant
+                vacant = None if self._add(self._draw(vacant, rng)) else vacant
+                continue
             slot = self.chosen.index(term)
             row, variance = self.projection[slot], self.covariance[slot, slot]
             size, fit = self.size + row**2 / variance, self.fit + row * (row[-1] / variance)
-            chances.append(self._chances(size, fit, slot))
-            choice = self._draw(chances[-1], rng)
-            if choice != term:
-                self.size, self.fit = size, fit
+            if (choice := self._draw(self._chances(size, fit, slot), rng)) != term:
+                self.size, self.fit, vacant = size, fit, None
                 self._drop(slot)
                 self._add(choice)
-        while len(self.chosen) < MOST_TERMS:
-            chances.append(self._chances(self.size, self.fit, None))
-            if not self._add(self._draw(chances[-1], rng)):
-                break
-        return np.array(chances)[:, :-1]
 
     def _chances(self, size: np.ndarray, fit: np.ndarray, slot: int | None) -> np.ndarray:
-        """The last entry, where the response stands, is the chance of no term."""
+        """Cumulative. The last entry, where the response stands, is for no term."""
+        others = [term for other, term in enumerate(self.chosen) if other != slot]
         precision = np.maximum(size, 0) + 1
         log_odds = (fit**2 / precision - np.log(precision)) / 2
         log_odds[:-1] += self.log_odds
-        log_odds[-1] = 0
-        log_odds[[term for other, term in enumerate(self.chosen) if other != slot]] = -np.inf
-        odds = np.exp(np.maximum(log_odds - log_odds.max(), -200))
-        return odds / odds.sum()
+        log_odds[-1] = math.log(self.slots - len(others))  # a term could sit in any free slot
+        log_odds[others] = -np.inf
+        return np.exp(np.maximum(log_odds - log_odds.max(), -200)).cumsum()
 
     @staticmethod
     def _draw(chances: np.ndarray, rng: np.random.Generator) -> int:
-        return min(int(chances.cumsum().searchsorted(rng.random())), len(chances) - 1)
+        return min(int(chances.searchsorted(rng.random() * chances[-1])), len(chances) - 1)
 
     def _drop(self, slot: int) -> None:
         keep = np.arange(len(self.chosen)) != slot
