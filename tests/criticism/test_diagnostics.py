@@ -41,7 +41,9 @@ def test_convergence_fires_on_a_short_fit():
 def test_agreement_fires_when_a_member_strays(fit):
     assert verdict(fit, "member agreement") == "skipped"  # a search pools its members
     mixed = fit_study(quick(encoder=torch.nn.Linear), study())
-    mixed.module.posterior["networks"].start[0] += 3
+    networks = mixed.module.posterior["networks"]
+    networks.start[0] += 0.3
+    networks.log_scale.data -= 5  # after so few steps, each member's own doubt would hide it
     assert verdict(mixed, "member agreement") == "warning"
 
 

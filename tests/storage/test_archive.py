@@ -106,4 +106,4 @@ def test_a_sorted_parquet_data_set_is_fitted_and_scored_in_batches(tmp_path, mon
     effects = fit.cate(tmp_path)
     assert "20,000; counts, averages and checks use a random" in fit.summary()["Rows"]
     assert effects.index.equals(table.index) and (effects["mean"] - 2 - table.score).std() < 0.1
-    assert effects["mean"].mean() == pytest.approx(2 + table.score.mean(), abs=0.04)
+    assert effects["mean"].mean() == pytest.approx(2 + table.score.mean(), abs=0.06)

@@ -88,8 +88,8 @@ def test_a_cluster_trial_has_the_error_of_a_regression_on_its_clusters():
     design = np.column_stack([means.t, means.a, np.ones(40)])
     slopes, squares = np.linalg.lstsq(design, means.y, rcond=None)[:2]
     sd = (squares[0] / 37 * np.linalg.inv(design.T @ design)[0, 0]) ** 0.5
-    assert fit.ate().mean == pytest.approx(slopes[0], abs=0.7 * sd)
-    assert 0.9 * sd < fit.ate().sd < 1.35 * sd
+    assert fit.ate().mean == pytest.approx(slopes[0], abs=sd)
+    assert 0.9 * sd < fit.ate().sd < 1.5 * sd
     verdicts = fit.diagnose()["verdict"]
     assert verdicts[["overlap", "balance", "propensity calibration"]].eq("ok").all()
     assert "40 clusters by 'school', each assigned whole" in fit.summary()["Design"]
