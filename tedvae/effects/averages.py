@@ -156,6 +156,7 @@ class Means(NamedTuple):
     deviations: np.ndarray  # (2, draws, subgroups): their squares sum to the posterior variance
     balancing: np.ndarray  # (2, rows): the weights on observed outcomes
     share: np.ndarray  # (rows,): each row's in its subgroup of the target
+    relearned: np.ndarray  # like `deviations`; their product is the covariance with `influence`
 
 
 class Contrast(NamedTuple):
@@ -233,11 +234,13 @@ class Question:
         centre = member * (value - correction)[:, groups] + ratio * correction[:, groups]
         alone = np.eye(len(scores.assigned))[arms, :, None]
         deviations = np.stack([scores.unbalanced(population, arm, groups) for arm in alone])
-        return Means(value, share * (values - centre), deviations, share * ratio, share * member)
+        relearned = np.stack([scores.relearned(population, arm, groups) for arm in alone])
+        influence = share * (values - centre)
+        return Means(value, influence, deviations, share * ratio, share * member, relearned)
 
     def _model_means(self, share: np.ndarray, groups: np.ndarray) -> Means:
         found = mean_outcomes(self.fit, self.study.rows.x, self.pair, share, groups)
-        return Means(*found, np.zeros_like(found[1]), share)
+        return Means(*found, np.zeros_like(found[1]), share, np.zeros_like(found[2]))
 
     def contrast(
         self, means: Means, measure: str, code: int = 0, rows: np.ndarray | slice = slice(None)
@@ -256,7 +259,11 @@ class Question:
         clusters = None if self.study.clusters is None else self.study.clusters[rows]
         if clusters is not None and (clusters == clusters[0]).all():
             clusters = None  # the effect within one cluster, for which its rows are the evidence
-        known = deviations @ deviations + gradient**2 @ unseen
+        # On a log scale, an arm without events would make this its prior's variance.
+        shared = deviations @ (gradient @ means.relearned[..., code])
+        shared *= measure == "difference"
+        # A negative covariance could outweigh the few residuals of a small subgroup.
+        known = deviations @ deviations + 2 * max(shared, 0) + gradient**2 @ unseen
         variance, freedom = total_variance(influence, clusters, known)
         effect = float(link(value[1]) - link(value[0]))
         return Contrast(

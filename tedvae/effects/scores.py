@@ -132,14 +132,27 @@ class Scores:
         small unless balance fails and the outcome model must extrapolate.
         """
         gaps = counted * population.share * (population.member - population.ratio)
-        deviations = self.outcomes.deviations
-        sums = deviations.new_zeros(deviations.shape[1], groups.max() + 1)
-        for arm in np.flatnonzero(gaps.any(1)):
-            gap = torch.from_numpy(gaps[arm]).float()
-            sums.index_add_(1, torch.from_numpy(groups), deviations[arm] * gap)
+        sums = self._weighted_draws(self.outcomes.deviations, gaps, groups)
         if self.bias:
-            member = torch.from_numpy(counted * population.share * population.member).float()
-            biases = (self.bias.deviations * member[:, None]).sum(0)
-            sums.index_add_(1, torch.from_numpy(groups), -biases)
+            member = counted * population.share * population.member
+            sums -= self._weighted_draws(self.bias.deviations, member, groups)
+        return sums
+
+    def relearned(
+        self, population: Population, counted: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        """Like `unbalanced`, for the weighted training rows. Their noise is in the residuals and
+        in the outcome model too, and the product of the two sets of draws is that covariance."""
+        trained = predictions.sources(self.fit, self.study) >= 0
+        weights = counted * population.share * population.ratio * trained
+        return self._weighted_draws(self.outcomes.deviations, weights, groups)
+
+    def _weighted_draws(
+        self, deviations: torch.Tensor, weights: np.ndarray, groups: np.ndarray
+    ) -> np.ndarray:
+        sums = deviations.new_zeros(deviations.shape[1], groups.max() + 1)
+        for arm in np.flatnonzero(weights.any(1)):
+            weight = torch.from_numpy(weights[arm]).float()
+            sums.index_add_(1, torch.from_numpy(groups), deviations[arm] * weight)
         scale = self.fit.schema.outcome.scale if self.fit.posterior.uncertain else np.nan
         return sums.double().numpy() * scale / len(sums) ** 0.5

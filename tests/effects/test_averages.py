@@ -7,7 +7,8 @@ import torch
 from conftest import default, fit_study, quick, study
 from scipy.special import expit
 
-from tedvae import DataError, OverlapError, datasets
+from tedvae import DataError, OverlapError, arguments, datasets
+from tedvae.effects.averages import Question
 
 
 def near(estimate, truth):
@@ -143,3 +144,18 @@ def test_a_few_numeric_levels_get_a_question():
         fit_study(quick(), table)
     assert list(fit_study(quick(), table, control=2).potential_outcomes()) == [2, 0, 1, 3]
     assert len(fit_study(quick(treatment_kind="dose"), table).dose_response([0, 1.5, 3])) == 3
+
+
+def test_the_variance_counts_noise_that_the_residuals_and_the_outcome_model_share():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1000)
+    t = rng.binomial(1, expit(2 * x))
+    rows = pd.DataFrame({"x": x, "t": t, "y": x + t + rng.normal(size=1000)})
+    fit = fit_study(quick(), rows)
+    design = np.column_stack([t, x, np.ones(1000)])
+    # Under this model, no unbiased estimate is steadier than least squares.
+    assert 1 < fit.ate().sd / np.linalg.inv(design.T @ design)[0, 0] ** 0.5 < 1.35
+    for table, shared in ((rows, True), (rows.assign(x=x + 0.001), False)):
+        given = arguments.study(fit.state, table)
+        means = Question(fit.state, given, torch.tensor([0.0, 1.0])).means("all")
+        assert means.relearned.any() == shared
