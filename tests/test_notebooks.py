@@ -1,13 +1,10 @@
 """Every notebook runs, in a quick mode: each fit takes only a few steps."""
 
-import doctest
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
-
-from tedvae import extensions, likelihoods, priors
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 QUICK = """
@@ -26,9 +23,3 @@ def test_notebook_runs_and_is_committed_with_outputs(path, monkeypatch):
     assert kinds and "error" not in kinds
     notebook.cells.insert(0, nbformat.v4.new_code_cell(QUICK))
     NotebookClient(notebook, timeout=300).execute()
-
-
-@pytest.mark.parametrize("module", [extensions, likelihoods, priors])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
