@@ -8,6 +8,7 @@ prints. `python tests/manual.py [PAGE ...]` writes those anew.
 import ast
 import contextlib
 import io
+import os
 import re
 import sys
 import tempfile
@@ -57,6 +58,7 @@ def rewrite(page):
 
 if __name__ == "__main__":
     matplotlib.use("Agg")
+    os.environ["TQDM_DISABLE"] = "1"
     for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         if any(block["output"] is not None for block in BLOCK.finditer(page.read_text("utf-8"))):
             rewrite(page)

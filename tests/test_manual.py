@@ -2,6 +2,7 @@
 
 import copy
 import doctest
+import functools
 import inspect
 import re
 from importlib import import_module
@@ -35,6 +36,7 @@ def notebook(tmp_path, monkeypatch):
     """An empty folder, and one training for all the examples that ask for the same fit."""
     train = TEDVAE.fit
 
+    @functools.wraps(train)
     def fit(self, data, *args, **options):
         settings = self.set_params(progress=False).get_params()
         plain = isinstance(data, pd.DataFrame) and "checkpoint" not in options
