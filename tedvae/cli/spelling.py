@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from tedvae.data.cells import BLANKS, DataError
@@ -12,6 +13,7 @@ MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
 # Only what can be nothing but a number: not 00501, 1E5, or more digits than a float holds.
 WHOLE = r"-?(?:0|[1-9][0-9]{0,14})"
 NUMBER = rf"(?:{WHOLE}(?:\.[0-9]*)?|-?\.[0-9]+)(?:[eE][-+][0-9]+)?"
+SAMPLE = 1000  # cells
 SPACES = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
 
 
@@ -39,6 +41,14 @@ class Spelling:
         return column.infer_objects()
 
     def _from_text(self, column: pd.Series) -> pd.Series:
+        """Where cells repeat, each is read once. Dates are told by their share of all cells."""
+        if self.date_format or column.iloc[:SAMPLE].nunique() > SAMPLE / 2:
+            return self._each(column)
+        codes, _ = column.factorize(use_na_sentinel=False)
+        first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        return self._each(column.iloc[first]).take(codes).set_axis(column.index)
+
+    def _each(self, column: pd.Series) -> pd.Series:
         text = column.str.strip()
         text = text[text.notna() & ~text.isin(MISSING)].astype(str)
         if text.empty:

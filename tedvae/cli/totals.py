@@ -75,7 +75,10 @@ class Totals:
 def _numbers(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "mM":
         return np.full(len(column), np.nan)
-    numbers = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if column.dtype.kind == "O":  # parsing is slow, and labels repeat
+        codes, labels = column.factorize(use_na_sentinel=False)
+        column = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce").take(codes)
+    numbers = column.to_numpy(float, na_value=np.nan)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
