@@ -8,7 +8,6 @@ prints. `python tests/manual.py [PAGE ...]` writes those anew.
 import ast
 import contextlib
 import io
-import os
 import re
 import sys
 import tempfile
@@ -36,7 +35,11 @@ def run(page):
         if block["skip"]:
             continue
         last = [tree.body.pop()] if isinstance(tree.body[-1], ast.Expr) else []
-        with contextlib.redirect_stdout(io.StringIO()) as output, pd.option_context(*_display()):
+        with (
+            contextlib.redirect_stdout(io.StringIO()) as output,
+            contextlib.redirect_stderr(io.StringIO()),  # progress bars
+            pd.option_context(*_display()),
+        ):
             for part, mode in ((tree, "exec"), (ast.Interactive(last), "single")):
                 exec(compile(part, page, mode), names)
         shown.append((block, re.sub(r" +\n", "\n", output.getvalue())))
@@ -50,15 +53,15 @@ def _display():
 def rewrite(page):
     text = page.read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for block, output in reversed(run(page)):
-            if block["output"] is not None:
-                text = text[: block.start("output")] + output + text[block.end("output") :]
+        shown = run(page)
+    for block, output in reversed(shown):
+        if block["output"] is not None:
+            text = text[: block.start("output")] + output + text[block.end("output") :]
     page.write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
     matplotlib.use("Agg")
-    os.environ["TQDM_DISABLE"] = "1"
     for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         if any(block["output"] is not None for block in BLOCK.finditer(page.read_text("utf-8"))):
             rewrite(page)
