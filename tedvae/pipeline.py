@@ -21,6 +21,7 @@ from tedvae.data.schema import Schema
 from tedvae.data.study import Study
 from tedvae.inference import gaussian, weighting
 from tedvae.inference.calibration import calibrate
+from tedvae.inference.heterogeneity import with_unresolved
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.roles import ROLES
 from tedvae.inference.search.stages import search
@@ -126,9 +127,11 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
         fit.build()
         times = counted / sample.total
         if found:
-            blueprint.starts["outcome"] = gaussian.outcome_start(
-                fit.model, found.structure, found.outcome, times
+            start = gaussian.outcome_start(fit.model, found.structure, found.outcome, times)
+            outcome, blueprint.starts["outcome"] = with_unresolved(
+                found.structure.outcome, start, found.outcome, schema.kind.effects, times
             )
+            blueprint.structure = found.structure._replace(outcome=outcome)
             if regression := found.structure.treatment:
                 blueprint.starts["treatment"] = gaussian.treatment_start(
                     regression, found.treatment, times

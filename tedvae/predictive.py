@@ -17,12 +17,14 @@ from torch.distributions import Distribution
 
 from tedvae.data.rows import Rows, known
 from tedvae.isolation import isolated
+from tedvae.likelihoods import Laplace, Normal, StudentT
 from tedvae.model.encoders import Encoder
 from tedvae.model.program import Model
 from tedvae.model.scores import Read
 from tedvae.model.sites import Sites
 
 CHUNK_CELLS = 2**17  # draws times rows in one pass
+STEP = 0.05  # of the location, in a finite difference
 UNKNOWN_SPREAD = 1.25  # an unknown value need not act like any that was seen
 
 
@@ -55,6 +57,8 @@ class Posterior:
                 encoder: centred_noise(num_samples, self.size, encoder.dim, 1).to(self.device)
                 for encoder in (model.encoder_c, model.encoder_y)
             }
+        likelihood = model.aux_y_head.likelihood
+        self.linear = type(likelihood) in (Normal, StudentT, Laplace)  # the mean is the location
         self.kept: dict[str, Any] = {}  # results that hold as long as these draws do
         cells = self.size * num_samples * (1 if self.uncertain else 4)
         self.chunk_rows = min(max(CHUNK_CELLS // cells, 16), 2048)
@@ -63,17 +67,48 @@ class Posterior:
         loc, scale = encoder.moments(self.sites, read)
         return torch.addcmul(loc.mT, scale.mT, self.noise[encoder]).mT
 
+    def _scores(self, read: Read, at_mean: bool) -> tuple[list[Tensor], Any]:
+        """What the outcome's head reads from draws of z, or `at_mean` from their mean.
+
+        Where no network reads z, the head only undoes what the encoders did. So the scores go
+        straight to it, with the noise that z would add, which is the same in every row.
+        """
+        model, head = self.model, self.model.aux_y_head
+
+        def through_z(read: Read) -> tuple[list[Tensor], Any]:
+            blocks = (self._sample(encoder, read) for encoder in (model.encoder_c, model.encoder_y))
+            return head.read(self.sites, *blocks)
+
+        if head.network is not None:
+            return through_z(read)
+        scores = [one(self.sites, read)[None] for one in head.scores]
+        if at_mean:
+            return scores, None
+        if "score noise" not in self.kept:
+            blank = Read(read.x.sum(0, True).zero_(), read.values.sum(1, True).zero_())
+            self.kept["score noise"] = [one - one.mean(0) for one in through_z(blank)[0]]
+        return list(map(torch.add, scores, self.kept["score noise"])), None
+
     def _outcome(
-        self, x: Tensor, t: Tensor, causal: bool | None, sites: Sites | None = None
+        self,
+        x: Tensor,
+        t: Tensor,
+        causal: bool | None,
+        sites: Sites | None = None,
+        shift: Tensor | float = 0.0,
+        at_mean: bool = False,
     ) -> Distribution:
-        """Batch shape (treatment values, z draws, posterior draws, rows)."""
-        model, read = self.model, self.model.features(x)
-        z_c, z_y = self._sample(model.encoder_c, read), self._sample(model.encoder_y, read)
-        offset = model.offset.leak(self.sites, model.features, x)
+        """Batch shape (treatment values, z draws, posterior draws, rows). `shift` moves the
+        location."""
+        model, head = self.model, self.model.aux_y_head
+        scores = self._scores(model.features(x), at_mean)
+        offset = model.offset.leak(self.sites, model.features, x) + shift
         if any(causal in (None, one.causal) for one in model.offset.extensions):
             added = [model.offset.drawn(self.sites, x, values, causal) for values in t]
             offset = offset + torch.stack(added)[:, None]
-        return model.aux_y_head(sites or self.sites, z_c, z_y, t[:, None, None], offset)
+        return head.likelihood(
+            *head.combine(sites or self.sites, *scores, t[:, None, None], offset)
+        )
 
     def _by_chunk(
         self, predict: Callable[..., Tensor], x: Tensor, *columns: Tensor, passes: int = 1
@@ -113,9 +148,22 @@ class Posterior:
         """
 
         def expected(x: Tensor, t: Tensor) -> Tensor:
-            return self._outcome(x, t, causal or None).mean.mean(1)
+            return self._outcome(x, t, causal or None, at_mean=self.linear).mean.mean(1)
 
         return self._by_chunk(expected, x, t, passes=1 + len(t) // 8)
+
+    def slopes(self, x: Tensor, t: Tensor) -> Tensor:
+        """(treatment values, rows): how fast each expected outcome rises with the location."""
+        if self.linear:
+            return torch.ones(len(t), len(x), dtype=torch.float32)
+
+        def slope(x: Tensor, t: Tensor) -> Tensor:
+            shift = t.new_tensor([-STEP, STEP]).repeat_interleave(len(t)).view(-1, 1, 1, 1)
+            low, high = self._outcome(x, t.repeat(2, 1), True, shift=shift).mean.mean(1).chunk(2)
+            return (high - low) / (2 * STEP)
+
+        chunks = self._by_chunk(slope, x, t, passes=1 + len(t) // 4)
+        return torch.cat([chunk.mean(1) for chunk in chunks], -1)
 
     def outcomes_with(self, values: dict[str, Tensor], x: Tensor, t: Tensor) -> Tensor:
         """(treatment values, rows): mean outcomes, if the head reads `values` for some sites."""

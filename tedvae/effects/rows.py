@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from tedvae.effects import unresolved
 from tedvae.effects.sampling import shares, total_variance, unit_sums
 from tedvae.results import critical_value
 from tedvae.state import Fit
@@ -55,16 +56,23 @@ def cate(fit: Fit, x: Tensor, index: pd.Index, pair: Tensor, level: float) -> pd
     """`pair` holds the control's value of t, then the treated's."""
     chunks = (treated - control for control, treated in fit.posterior.outcomes(x, pair[:, None]))
     mean, variance = draw_moments(fit, chunks)
+    variance += unresolved.variance(unresolved.loadings(fit, x, pair).diff(dim=0))[0]
     scale, (low, high) = fit.schema.outcome.scale, outcome_range(fit)
     table = intervals(mean * scale, variance * scale**2, level, index)
     table[["lower", "upper"]] = table[["lower", "upper"]].clip(low - high, high - low)
     return table
 
 
+def effect_draws(fit: Fit, x: Tensor, t: Tensor) -> Tensor:
+    """(values of `t` but the first, draws, rows): effects against it, in the model's units."""
+    draws = torch.cat([chunk[1:] - chunk[0] for chunk in fit.posterior.outcomes(x, t[:, None])], -1)
+    loadings = unresolved.loadings(fit, x, t)
+    return unresolved.added(fit, x, draws, loadings[1:] - loadings[0])
+
+
 def cate_draws(fit: Fit, x: Tensor, index: pd.Index, pair: Tensor) -> pd.DataFrame:
     """Draws by rows. A draw is the same function of x whichever rows are asked for."""
-    draws = torch.cat([b - a for a, b in fit.posterior.outcomes(x, pair[:, None])], -1)
-    values = draws.double().numpy() * fit.schema.outcome.scale
+    values = effect_draws(fit, x, pair)[0].double().numpy() * fit.schema.outcome.scale
     return pd.DataFrame(values, columns=index).rename_axis("draw")
 
 
@@ -77,6 +85,7 @@ def expected_outcomes(fit: Fit, x: Tensor, t: Tensor) -> np.ndarray:
 def row_curves(fit: Fit, x: Tensor, t: Tensor, index: pd.Index, level: float) -> pd.DataFrame:
     """Each row's expected outcome at each dose. `index` runs over rows, then doses."""
     mean, variance = draw_moments(fit, fit.posterior.outcomes(x, t[:, None]))
+    variance += unresolved.variance(unresolved.loadings(fit, x, t))
     outcome = fit.schema.outcome
     means, variances = outcome.to_user(mean.T.ravel()), variance.T.ravel() * outcome.scale**2
     table = intervals(means, variances, level, index)

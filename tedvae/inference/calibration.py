@@ -12,7 +12,7 @@ from torch.nn.utils import parameters_to_vector
 
 from tedvae.data.rows import Rows
 from tedvae.distributions import Gaps
-from tedvae.inference.gaussian import effect_scale
+from tedvae.inference.heterogeneity import effect_scale
 from tedvae.inference.search.stages import Found
 from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Frame, Structured

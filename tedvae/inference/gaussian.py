@@ -85,32 +85,6 @@ def normal_equations(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     return gram, (design @ target).double()
 
 
-def effect_scale(
-    start: Gaussian, variation: Tensor, log_prior: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """The log scale and log shape of the Weibull nearest to the posterior of the effects' scale s.
-
-    `log_prior` is that of the heterogeneity, which is s times the spread that the weights give.
-    """
-    logs = torch.linspace(-14, 4, 361, dtype=torch.float64)
-    s, rotation = logs.exp()[:, None], start.rotation.double()
-    form, precision = rotation.T @ variation.double() @ rotation, 1 + s**2 * start.precision
-    mean = s * start.pull / precision
-    spread = ((mean @ form * mean).sum(1) + (form.diagonal() / precision).sum(1) + 1e-12).sqrt()
-    heterogeneity = s[:, 0] * spread
-    density = (mean.square() * precision - precision.log()).sum(1) / 2  # of log s
-    density += (
-        log_prior(heterogeneity.float()).nan_to_num(-1e6).clamp_min(-1e6) + heterogeneity.log()
-    )
-
-    shape = torch.logspace(-0.4, 1.2, 17, dtype=torch.float64)[:, None, None]
-    power = (shape * (logs - logs[120:, None])).clamp_max(30)
-    log_mass = (power - power.exp()).log_softmax(-1)
-    bound = (log_mass.exp() * (density - log_mass)).sum(-1)
-    best, at = divmod(int(bound.argmax()), bound.shape[1])
-    return torch.stack([logs[120 + at], shape[best, 0, 0].log()])
-
-
 def outcome_start(model: Model, structure: Structure, solved: Solved, times: float) -> Gaussian:
     """`times` is how many rows the posterior counts for each that the search saw."""
     problem, regression, head = solved.problem, structure.outcome, model.y_head

@@ -103,9 +103,14 @@ class OutcomeHead(Head):
 
     def raw(self, sites: Sites, z_c: Tensor, z_y: Tensor, t: Tensor, offset: Any) -> list[Tensor]:
         """The likelihood's arguments."""
+        return self.combine(sites, *self.read(sites, z_c, z_y), t, offset)
+
+    def combine(
+        self, sites: Sites, scores: list[Tensor], learned: Any, t: Tensor, offset: Any
+    ) -> list[Tensor]:
+        """The same, from what `read` gives."""
         basis = self.treatment.basis(torch.atleast_1d(t).nan_to_num())
         coded, raw = (basis @ self.coding.T).unbind(-1), self._base(sites)
-        scores, learned = self.read(sites, z_c, z_y)
         raw[0] = raw[0] + offset
         if scores:
             prognosis, *responsiveness = scores[0].unbind(-2)

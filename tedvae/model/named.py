@@ -31,12 +31,16 @@ def named_priors(
     return found
 
 
+def default_heterogeneity(step: float) -> Distribution:
+    return dist.Gamma(0.5, 1 / step)
+
+
 def _of_effects(blueprint: Blueprint, head: OutcomeHead) -> dict[str, Distribution]:
     assert blueprint.structure is not None
     treatment, units, step = head.treatment, head.units, blueprint.step
     return {
         "average_effect": dist.Normal(0.0, 2.5 * step * units.average_effect),
-        "heterogeneity": dist.Gamma(0.5, 1 / (step * units.heterogeneity)),
+        "heterogeneity": default_heterogeneity(step * units.heterogeneity),
         **_normals("dose_curve", treatment.size - 1 - treatment.effects, step / 2),
         **_normals("leak", len(blueprint.structure.leaks), step / 2),
     }

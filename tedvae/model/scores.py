@@ -60,19 +60,22 @@ class Scores(nn.Module):
             total = total + gathered(weights, slice(count)) * size.where(is_prognosis, 1)
         return total, total @ self.projection
 
-    def residual(self, sites: Sites, read: Read, factors: Tensor) -> Tensor:
-        """The encoder's half: (..., scores, rows), of about unit variance."""
+    def forward(self, sites: Sites, read: Read) -> Tensor:
+        """(..., scores, rows): what both halves give together, at the mean of z."""
         regression: Regression = self.regression.value
-        coefficients, route = self.coefficients(sites)
-        constant = coefficients @ regression.centre + route[..., -1:]
-        scores = coefficients @ regression.basis(read.values) - route[..., :-1] @ factors - constant
+        scores = self.coefficients(sites)[0] @ regression.basis(read.values).sub_(regression.centre)
         if regression.levels:
             sizes = [len(one.values) for one in regression.levels]
             every = sites.vector(f"{self.name}_levels").split(sizes, -1)
             for levels, weights in zip(regression.levels, every, strict=True):
                 own = nn.functional.pad(weights, (0, 1))[..., levels.positions(read.x)]
                 scores = scores + levels.numbers.T * own[..., None, :]
-        return scores / self.spread
+        return scores
+
+    def residual(self, sites: Sites, read: Read, factors: Tensor) -> Tensor:
+        """The encoder's half: (..., scores, rows), of about unit variance."""
+        route = self.coefficients(sites)[1]
+        return (self(sites, read) - route[..., :-1] @ factors - route[..., -1:]) / self.spread
 
     def restore(self, sites: Sites, residual: Tensor, factors: Tensor) -> Tensor:
         """The head's half: (..., scores, rows)."""

@@ -22,6 +22,11 @@ class Regression(NamedTuple):
     variation: Tensor
     levels: list[Levels]  # their numbers, (1, outputs), are the prior scale of a level's weight
 
+    @property
+    def unresolved(self) -> Tensor:
+        """The scale of each effect's unresolved part: that of a weight that reads no feature."""
+        return self.variation.diagonal()[~self.pattern[: len(self.variation)].any(1)].sqrt()
+
 
 class Gaussian(NamedTuple):
     """A normal likelihood of weights, in the form that gives their posterior at any scale s.
