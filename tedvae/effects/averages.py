@@ -1,7 +1,6 @@
-"""Average effects, for a population and by subgroup."""
+"""The average effect in a population: two arms' mean scores, compared."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,13 +12,14 @@ from scipy.special import logit
 from torch import Tensor
 from torch.distributions import Distribution
 
-from tedvae.data.cells import DataError, listed
+from tedvae.data.cells import DataError
 from tedvae.data.study import Study
-from tedvae.effects import flattery, overlap, priors
+from tedvae.effects import overlap, priors
 from tedvae.effects.pooling import Pooling
+from tedvae.effects.predictions import sources
 from tedvae.effects.rows import mean_outcomes, outcome_range
-from tedvae.effects.sampling import shares, total_variance
-from tedvae.effects.scores import Scores
+from tedvae.effects.sampling import shares, total_variance, with_shared_noise
+from tedvae.effects.scores import Population, Scores
 from tedvae.results import INTERVAL, Estimate, critical_value
 from tedvae.state import Fit
 
@@ -43,20 +43,29 @@ class Measure(NamedTuple):
 
 MEASURES = {
     "difference": Measure("Effect", np.positive, np.ones_like, np.positive),
+    "ratio": Measure("Ratio of means", np.log, np.reciprocal, np.exp),
     "risk_ratio": Measure("Risk ratio", np.log, np.reciprocal, np.exp),
     "odds_ratio": Measure("Odds ratio", logit, lambda risk: 1 / (risk * (1 - risk)), np.exp),
 }
 
 
-def check_question(fit: Fit, target: str, measure: str) -> None:
+def check_question(fit: Fit, study: Study, target: str, measure: str = "difference") -> None:
     for name, value, choices in (("target", target, TARGETS), ("measure", measure, MEASURES)):
         if value not in choices:
             raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
     outcome = fit.schema.outcome
-    if measure != "difference" and (
-        outcome.levels != 2 or (outcome.centre, outcome.scale) != (0, 1)
-    ):
-        raise DataError(f"A {measure} needs a 0/1 outcome, and {outcome.name!r} is not one.")
+    if measure == "ratio" and outcome_range(fit)[0] < 0:
+        least = outcome.to_user(float(study.rows.y.nan_to_num(np.inf).min()))
+        if least < -1e-5 * outcome.scale:  # a zero may have been rounded
+            raise DataError(
+                f"A ratio needs an outcome that is never negative, and {outcome.name!r} goes "
+                f"down to {least:.3g}. Use measure='difference'."
+            )
+    if measure in ("risk_ratio", "odds_ratio") and outcome_range(fit) != (0, 1):
+        raise DataError(
+            f"A {measure} needs a 0/1 outcome, and {outcome.name!r} is not one. For an outcome "
+            "that is never negative, use measure='ratio'."
+        )
     if target != "all" and not fit.schema.has_arms:
         raise DataError(f"A dose has no {target!r} population. Leave out target=.")
 
@@ -64,68 +73,25 @@ def check_question(fit: Fit, target: str, measure: str) -> None:
 def estimate(
     fit: Fit, study: Study, treated: Any, control: Any, target: str, measure: str, level: float
 ) -> Estimate:
-    (control, treated), pair = fit.schema.pair(treated, control)
-    check_question(fit, target, measure)
+    labels, pair = fit.schema.pair(treated, control)
+    check_question(fit, study, target, measure)
     question = Question(fit, study, pair)
     question.require_overlap(target)
-    label = (
-        f"{MEASURES[measure].title} of {fit.schema.treatment.name} = {_shown(treated)} against "
-        f"{_shown(control)} on {fit.schema.outcome.name}{TARGETS[target]}"
+    found = question.estimate(question.contrast(question.means(target), measure), measure, level)
+    return replace(found, label=title(fit, labels, measure) + TARGETS[target])
+
+
+def title(fit: Fit, labels: list[Any], measure: str) -> str:
+    """`labels` are the control's and the treated's."""
+    control, treated = map(_shown, labels)
+    return (
+        f"{MEASURES[measure].title} of {fit.schema.treatment.name} = {treated} against {control} "
+        f"on {fit.schema.outcome.name}"
     )
-    contrast = question.contrast(question.means(target), measure)
-    return replace(question.estimate(contrast, measure, level), label=label)
 
 
 def _shown(treatment: Any) -> str:
     return repr(float(treatment) + 0.0 if isinstance(treatment, float) else treatment)  # no -0.0
-
-
-def by_subgroup(
-    fit: Fit,
-    study: Study,
-    pair: Tensor,
-    groups: np.ndarray,
-    index: pd.Index,
-    target: str,
-    measure: str,
-    level: float,
-) -> pd.DataFrame:
-    """`groups` holds each row's position in `index`."""
-    check_question(fit, target, measure)
-    critical_value(level)
-    question = Question(fit, study, pair)
-    means, table = question.means(target, groups), np.full((len(index), len(INTERVAL)), np.nan)
-    support = question.scores and overlap.Overlap(question.scores, target, *question.arms)
-    order, sizes, lacks = np.argsort(groups, kind="stable"), np.bincount(groups), {}
-    for code, rows in enumerate(np.split(order, sizes.cumsum()[:-1])):
-        if support and (lack := support.lack(rows)):
-            lacks[index[code]] = lack
-            continue
-        contrast = question.contrast(means, measure, code, rows)
-        result = question.estimate(contrast, measure, level)
-        table[code] = [getattr(result, name) for name in INTERVAL]
-    if lacks:
-        warnings.warn(
-            f"Overlap is too poor for target={target!r} in the subgroups {listed(lacks)}, so "
-            f"they have no estimate: in the first, {next(iter(lacks.values()))}. Try another "
-            "target, or wider subgroups.",
-            stacklevel=3,
-        )
-    return pd.DataFrame(table, index, INTERVAL).assign(rows=sizes)
-
-
-def refuse_own_subgroups(
-    fit: Fit, study: Study, pair: Tensor, groups: np.ndarray, index: pd.Index, by: Any
-) -> None:
-    """A covariate's name is always a plain subgroup. Anything else may come from the fit."""
-    keys = by if isinstance(by, list) and len(by) == index.nlevels else [by]
-    for place, key in enumerate(keys):
-        if np.ndim(key) == 0 and key in fit.schema.names:
-            continue
-        labels = pd.factorize(index.get_level_values(place))[0][groups]
-        if flattery.made_from_fit(fit, study, labels, pair):
-            call = "ate(held_out, by=...)"
-            flattery.require_held_out(fit, study, "These subgroups are made", call)
 
 
 def prior_sensitivity(
@@ -148,6 +114,37 @@ def prior_sensitivity(
     return pd.DataFrame(list(lines.values()), pd.Index(lines, name="prior"), INTERVAL)
 
 
+class NoRatioError(DataError):
+    """An arm's mean is not above zero."""
+
+
+def model_errors(
+    scores: Scores, population: Population, counted: np.ndarray, groups: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Scores.unbalanced` and `Scores.relearned`, which is zero for new rows."""
+    deviations = scores.unbalanced(population, counted, groups)
+    if (sources(scores.fit, scores.study) < 0).all():
+        return deviations, np.zeros_like(deviations)
+    return deviations, scores.relearned(population, counted, groups)
+
+
+def sum_of_scores(
+    mean: float,
+    errors: tuple[np.ndarray, np.ndarray, np.ndarray],
+    clusters: Tensor | None,
+    beliefs: Sequence[priors.Belief],
+    level: float,
+) -> Estimate:
+    """Under any prior of the user's on the effect. `with_shared_noise` describes `errors`."""
+    parts = with_shared_noise(*errors, clusters)
+    variance, freedom = total_variance(parts[0], clusters, np.nansum(parts[1] ** 2))
+    sd, margin = variance**0.5, critical_value(level, freedom) * variance**0.5
+    if not (beliefs and sd > 0):
+        return Estimate(mean, sd, mean - margin, mean + margin, level, freedom=freedom)
+    found = priors.under(priors.Evidence.of(mean, sd, freedom, parts, clusters), beliefs, level)
+    return Estimate(*found[:4], level, cdf=found.cdf)
+
+
 class Means(NamedTuple):
     """The mean outcome under the control and under the treatment, by subgroup."""
 
@@ -157,6 +154,7 @@ class Means(NamedTuple):
     balancing: np.ndarray  # (2, rows): the weights on observed outcomes
     share: np.ndarray  # (rows,): each row's in its subgroup of the target
     relearned: np.ndarray  # like `deviations`; their product is the covariance with `influence`
+    apart: np.ndarray = np.zeros((2, 2))  # the covariance from sampling another population's rows
 
 
 class Contrast(NamedTuple):
@@ -216,14 +214,20 @@ class Question:
             overlap.require(self.scores, target, *self.arms)
 
     def means(self, target: str, groups: np.ndarray | None = None) -> Means:
-        scores, arms, rows = self.scores, self.arms, self.study.rows
+        """`groups` codes each row's subgroup."""
+        rows = self.study.rows
         groups = np.zeros(len(rows.x), np.int64) if groups is None else groups
-        if not scores:
-            return self._model_means(shares(rows.population.double().numpy(), groups), groups)
-        population = scores.population(target, arms[0], arms[1], groups)
-        share, member, ratio = population.share, population.member, population.ratio[arms]
+        if not self.scores:
+            return self.model_means(shares(rows.population.double().numpy(), groups), groups)
+        population = self.scores.population(target, self.arms[0], self.arms[1], groups)
         if self.modelled:
-            return self._model_means(share * member, groups)
+            return self.model_means(population.share * population.member, groups)
+        return self.score_means(population, groups)
+
+    def score_means(self, population: Population, groups: np.ndarray) -> Means:
+        scores, arms = self.scores, self.arms
+        assert scores is not None
+        share, member, ratio = population.share, population.member, population.ratio[arms]
 
         def totals(values: np.ndarray) -> np.ndarray:
             return np.stack([np.bincount(groups, share * side) for side in values])
@@ -233,42 +237,62 @@ class Question:
         # Both kinds of weight are normalised, so each part is centred on its own mean.
         centre = member * (value - correction)[:, groups] + ratio * correction[:, groups]
         alone = np.eye(len(scores.assigned))[arms, :, None]
-        deviations = np.stack([scores.unbalanced(population, arm, groups) for arm in alone])
-        relearned = np.stack([scores.relearned(population, arm, groups) for arm in alone])
+        errors = [model_errors(scores, population, arm, groups) for arm in alone]
+        deviations, relearned = np.stack(errors, 1)
         influence = share * (values - centre)
         return Means(value, influence, deviations, share * ratio, share * member, relearned)
 
-    def _model_means(self, share: np.ndarray, groups: np.ndarray) -> Means:
+    def model_means(self, share: np.ndarray, groups: np.ndarray) -> Means:
         found = mean_outcomes(self.fit, self.study.rows.x, self.pair, share, groups)
         return Means(*found, np.zeros_like(found[1]), share, np.zeros_like(found[2]))
 
     def contrast(
-        self, means: Means, measure: str, code: int = 0, rows: np.ndarray | slice = slice(None)
+        self,
+        means: Means,
+        measure: str,
+        code: int = 0,
+        rows: np.ndarray | slice = slice(None),
+        signs: tuple[int, int] = (-1, 1),
     ) -> Contrast:
-        """That of the subgroup `code`, which holds `rows`."""
+        """That of the subgroup `code`, which holds `rows`. Other `signs` pick out one arm."""
         _, link, slope, _ = MEASURES[measure]
-        value, unseen = means.value[:, code].clip(*outcome_range(self.fit)), np.zeros(2)
+        (low, high), unseen = outcome_range(self.fit), np.zeros(2)
+        value = means.value[:, code].clip(low, high)
         if not self.modelled and self.fit.schema.outcome.levels == 2:
             risks, unseen = _with_prior_events(self.fit, self.study, value, means.balancing, rows)
             value = value if measure == "difference" else risks
         elif measure != "difference":
-            value = value.clip(1e-6, 1 - 1e-6)
-        gradient = slope(value) * [-1, 1]
-        influence = gradient @ means.influence[:, rows]
-        deviations = gradient @ means.deviations[..., code]
-        clusters = None if self.study.clusters is None else self.study.clusters[rows]
-        if clusters is not None and (clusters == clusters[0]).all():
-            clusters = None  # the effect within one cluster, for which its rows are the evidence
-        # On a log scale, an arm without events would make this its prior's variance.
-        shared = deviations @ (gradient @ means.relearned[..., code])
-        shared *= measure == "difference"
-        # A negative covariance could outweigh the few residuals of a small subgroup.
-        known = deviations @ deviations + 2 * max(shared, 0) + gradient**2 @ unseen
+            self._require_positive(value, rows)
+            value = value.clip(max=high - 1e-6)
+        gradient, clusters = slope(value) * signs, self.clusters(rows)
+        influence, deviations = with_shared_noise(
+            gradient @ means.influence[:, rows],
+            gradient @ means.deviations[..., code],
+            gradient @ means.relearned[..., code],
+            clusters,
+        )
+        known = deviations @ deviations + gradient @ (np.diag(unseen) + means.apart) @ gradient
         variance, freedom = total_variance(influence, clusters, known)
-        effect = float(link(value[1]) - link(value[0]))
+        effect = float(link(value) @ signs)
         return Contrast(
             effect, variance**0.5, freedom, rows, means.share[rows], influence, deviations
         )
+
+    def clusters(self, rows: np.ndarray | slice) -> Tensor | None:
+        """None also within one cluster, where its rows are the evidence."""
+        clusters = None if self.study.clusters is None else self.study.clusters[rows]
+        return None if clusters is None or (clusters == clusters[0]).all() else clusters
+
+    def _require_positive(self, means: np.ndarray, rows: np.ndarray | slice) -> None:
+        """With nothing but zeros in an arm, its mean is only what the correction left over."""
+        if self.scores and not self.modelled:
+            above = self.scores.y[rows] > 1e-5 * self.fit.schema.outcome.scale
+            means = means * (self.scores.observed[self.arms][:, rows] & above).any(1)
+        if (means <= 0).any():
+            raise NoRatioError(
+                f"The mean of {self.fit.schema.outcome.name!r} is not above zero under one of the "
+                "two treatments, so there is no ratio. Use measure='difference'."
+            )
 
     def overall(self, measure: str = "difference") -> Contrast:
         if measure not in self._overall:
@@ -281,13 +305,16 @@ class Question:
         errors = influence, contrast.deviations
         return priors.Evidence.of(*contrast[:3], errors, self.study.clusters)
 
-    def estimate(self, contrast: Contrast, measure: str, level: float) -> Estimate:
+    def estimate(
+        self, contrast: Contrast, measure: str, level: float, of_one_arm: bool = False
+    ) -> Estimate:
         (mean, sd, freedom), cdf = contrast[:3], None
-        if sd > 0 and (self.pooling or self.own_beliefs):
+        pooling = None if of_one_arm else self.pooling
+        if sd > 0 and (pooling or self.own_beliefs):
             own = self.evidence(contrast)
-            if self.pooling:
+            if pooling:
                 overall, link = self.evidence(self.overall(measure)), MEASURES[measure].link
-                own = self.pooling(own, overall, contrast.rows, contrast.share, link)
+                own = pooling(own, overall, contrast.rows, contrast.share, link)
             mean, sd, freedom = own.mean, own.sd, np.inf
         margin = critical_value(level, freedom) * sd
         lower, upper = mean - margin, mean + margin
@@ -295,7 +322,8 @@ class Question:
             mean, sd, lower, upper, cdf = priors.under(own, self.own_beliefs, level)
         ratio, (low, high) = measure != "difference", outcome_range(self.fit)
         values = MEASURES[measure].back(np.array([mean, lower, upper]))
-        mean, lower, upper = (values if ratio else values.clip(low - high, high - low)).tolist()
+        limits = (low, high) if of_one_arm else (low - high, high - low)
+        mean, lower, upper = (values if ratio else values.clip(*limits)).tolist()
         sd = float(sd * mean if ratio else sd)
         return Estimate(mean, sd, lower, upper, level, freedom=freedom, ratio=ratio, cdf=cdf)
 

@@ -2,7 +2,7 @@
 
 Rows that the fit ranks high are those whose noise was high, so their scores are high too. Ranking
 by leave-one-out effects is no cure: with no true differences, those ranks are made of the
-residuals alone, and intervals miss in the other direction.
+residuals alone, and intervals miss in the other direction. `ranking.py` has the cure.
 """
 
 from itertools import combinations
@@ -47,12 +47,13 @@ def trained_rows(fit: Fit, study: Study) -> int:
     return int(seen.sum()) if sure.sum() > by_chance * len(source) else 0
 
 
-def require_held_out(fit: Fit, study: Study, choice: str, call: str) -> None:
+def require_held_out(fit: Fit, study: Study, choice: str, call: str, instead: str) -> None:
     if count := trained_rows(fit, study):
         raise DataError(
             f"{choice} from this fit's own predictions, and the fit was trained on {count:,} of "
-            f"these {len(study.index):,} rows, so the result would flatter itself. Fit on one part "
-            f"of the table, and pass the rest, as in {call}."
+            f"these {len(study.index):,} rows, so the result would flatter itself. Use {instead}, "
+            f"which is valid on these rows. Or fit on one part of the table, and pass the rest, as "
+            f"in {call}."
         )
 
 

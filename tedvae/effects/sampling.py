@@ -46,6 +46,23 @@ def total_variance(
     return total, freedom * (total / sampling) ** 2 if sampling > 1e-12 * total else np.inf
 
 
+def with_shared_noise(
+    influence: np.ndarray, deviations: np.ndarray, relearned: np.ndarray, clusters: Tensor | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' influences and the outcome model's deviations, made independent of each other.
+
+    The model learned from the same noise as is in the residuals. What of its error follows that
+    noise moves over to the rows, by regression; `deviations @ relearned` is the covariance.
+    """
+    covariance = deviations @ relearned
+    if not abs(covariance) > 0:
+        return influence, deviations
+    # The noise varies no less than what the model learned from it, however small the residuals.
+    slope = covariance / np.fmax(sampling_variance(influence, clusters)[0], relearned @ relearned)
+    left = max(1 - slope * covariance / (deviations @ deviations), 0)
+    return influence * (1 + slope), deviations * left**0.5
+
+
 def shares(weight: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
     """`weight`, scaled to sum to 1 in each group."""
     total = weight.sum() if groups is None else np.bincount(groups, weight)[groups]

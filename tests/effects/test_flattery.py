@@ -6,7 +6,7 @@ import pytest
 from conftest import fit_study, quick, study
 
 from tedvae import DataError
-from tedvae.effects import decisions, flattery
+from tedvae.effects import flattery, ranking, targeting
 
 
 def posterior(rng, slopes, rows=600):
@@ -62,15 +62,18 @@ def test_new_rows_that_equal_training_rows_by_chance_are_held_out():
 
 
 @pytest.mark.parametrize(("effect", "slope"), [(0, 0), (5, 0), (5, 1)])
-def test_the_qini_curves_sd_is_its_spread_over_samples(effect, slope):
+def test_the_sds_of_curves_and_areas_are_their_spread_over_samples(effect, slope):
     rng, share, curves = np.random.default_rng(0), np.full(500, 1 / 500), []
     for _ in range(200):
-        ranking = rng.normal(size=500)
-        scores = effect + slope * ranking + 2 * rng.normal(size=500)
-        steps = decisions.ranked_steps(ranking, share)
-        curve = decisions.gain_curve(scores, share, steps, np.zeros((1, 20)), None, 0.95)
-        curves.append(curve.iloc[[5, 10, 20], :2])
+        priority, none = rng.normal(size=500), np.zeros((1, 20))
+        scores = effect + slope * priority + 2 * rng.normal(size=500)
+        steps = ranking.cut(-priority, share, 20)
+        curve = targeting.Curve(scores, share, np.ones(500), steps, none, none)
+        totals = [curve.total(curve.top(count), 0.95) for count in (5, 10, 20)]
+        totals += [curve.above_average(w, 0.95) for w in targeting.WEIGHTINGS.values()]
+        curves.append([(total.mean, total.sd) for total in totals])
     gain, sd = np.transpose(curves)
     np.testing.assert_allclose(sd.mean(1), gain.std(1), rtol=0.13)
-    truth = effect * np.array([0.25, 0.5, 1]) + slope * np.array([0.3178, 0.3989, 0])
+    truth = effect * np.array([0.25, 0.5, 1, 0, 0])
+    truth += slope * np.array([0.3178, 0.3989, 0, 0.875, 0.281])  # the areas, in 20 steps
     np.testing.assert_allclose(gain.mean(1), truth, atol=0.02)
