@@ -9,13 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from tedvae.data.cells import DataError, listed, nearest
-from tedvae.data.columns import Labels
+from tedvae.data.cells import DataError, listed
 from tedvae.data.identity import fingerprints, match
 from tedvae.data.rows import Rows
 from tedvae.data.schema import encode_weights
 from tedvae.data.study import Study, cluster_codes, encode_study, with_copies
-from tedvae.data.table import column, is_name
+from tedvae.data.table import column
 from tedvae.state import Fit
 
 
@@ -29,9 +28,11 @@ def covariates(fit: Fit, data: Any) -> tuple[Tensor, pd.Index, dict[Any, int]]:
         return fit.study.rows.x, fit.study.index, {}
     frame = fit.schema.frame(data)
     x = fit.schema.encode_x(frame)
-    if fit.schema.absent(x).any():
+    if fit.schema.absent(x)[: len(fit.schema.covariates)].any():
         _recognise(fit, x, frame.index)
-    counts = zip(fit.schema.covariates, x.isinf().sum(0).tolist(), strict=False)
+    counts = zip(
+        [*fit.schema.covariates, *fit.schema.carried], x.isinf().sum(0).tolist(), strict=True
+    )
     unknown = {c.name: count for c, count in counts if count and not c.optional}
     if unknown:
         warnings.warn(
@@ -86,7 +87,7 @@ def _new_study(
     new.source, sure = _recognise(fit, new.rows.x, new.index, new.rows)
     lacking = [role for role in wanted if wanted[role] and role not in given]
     if not sure:
-        return new, lacking
+        return new, lacking + ["propensity"] * any(n not in frame for n in schema.chance_columns)
     own = fit.study
     if "weights" in lacking:
         new.rows = new.rows._replace(weight=own.rows.weight[new.source])
@@ -140,6 +141,11 @@ def _has(frame: pd.DataFrame, name: Any) -> bool:
 
 
 def _lacks(fit: Fit, role: str) -> DataError:
+    if role == "propensity":
+        return DataError(
+            f"The chances of the arms are known by row, so these rows need the column "
+            f"{listed(fit.schema.chance_columns)}."
+        )
     name = getattr(fit.schema, role)
     problem = (
         f"was given its {role} as an array, and these are not all training rows"
@@ -150,30 +156,6 @@ def _lacks(fit: Fit, role: str) -> DataError:
         f"The fit {problem}. Give these rows theirs with {role}=, or pass {role}=False to do "
         "without."
     )
-
-
-def subgroups(fit: Fit, data: Any, rows: Study, by: Any) -> tuple[np.ndarray, pd.Index]:
-    """Each row's subgroup as a code, and the subgroups' labels."""
-    frame = fit.schema.decode_x(rows.rows.x, rows.index) if data is None else fit.schema.frame(data)
-    keys = by if isinstance(by, list) and len(by) != len(frame) else [by]
-    for name in filter(is_name, keys):
-        if name not in frame:
-            raise DataError(
-                f"by={name!r} is no covariate. {nearest(name, frame.columns)} "
-                "For another column, pass the Series itself."
-            )
-    columns = [column(frame, key, "subgroup") for key in keys]
-    categories = [c.name for c in fit.schema.covariates if isinstance(c, Labels)]
-    for values in columns:
-        count, amounts = values.nunique(), values.dtype.kind in "iufmM"
-        if amounts and values.name not in categories and count > max(20, len(values) / 20):
-            raise DataError(
-                f"by={values.name!r} has {count:,} values in {len(values):,} rows, too many for "
-                "subgroups. Cut it into bands, as with by=pandas.qcut(values, 4), or if each value "
-                "is a group, pass values.astype('category')."
-            )
-    grouped = frame.groupby(columns, dropna=False, observed=True)
-    return grouped.ngroup().to_numpy(copy=True), grouped.size().index
 
 
 def treatments(fit: Fit, given: Any, index: pd.Index) -> Tensor:

@@ -168,7 +168,7 @@ class Gaps(Derived):
 
     def log_prob(self, value: Tensor) -> Tensor:
         seen = ~value.isnan()
-        return self.base.log_prob(value.where(seen, self.typical)) * seen
+        return self.base.log_prob(value.where(seen, self.typical)).where(seen, 0)
 
 
 class Standardised(Derived):

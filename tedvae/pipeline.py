@@ -193,7 +193,7 @@ def _shares(schema: Schema, x: Tensor) -> dict[int, Tensor]:
 
 def _require_carried(schema: Schema, x: Tensor) -> None:
     for column, values in zip(schema.carried, x[:, len(schema.covariates) :].T, strict=True):
-        if not isinstance(column, Labels) and values.isnan().any():
+        if not (isinstance(column, Labels) or column.optional) and values.isnan().any():
             raise DataError(
                 f"An extension reads {column.name!r}, which has empty cells. Fill them in."
             )
@@ -225,6 +225,7 @@ def _effort(fit: Fit) -> tuple[int, int]:
     priors = (settings.prior_t, settings.prior_c, settings.prior_y, settings.weight_prior)
     priors += (settings.heterogeneity_prior, settings.noise_prior)  # type: ignore[assignment]
     usual = fit.schema.outcome.likelihood in (likelihoods.Normal(), likelihoods.Bernoulli())
+    usual = usual or fit.schema.survival is not None
     usual = (usual or structure.noise is not None) and all(prior is None for prior in priors)
     return USUAL_STEPS if usual and not own_sites else 400, 1 if own_sites else 4
 

@@ -89,7 +89,7 @@ class Posterior:
             self.kept["score noise"] = [one - one.mean(0) for one in through_z(blank)[0]]
         return list(map(torch.add, scores, self.kept["score noise"])), None
 
-    def _outcome(
+    def _raw(
         self,
         x: Tensor,
         t: Tensor,
@@ -97,18 +97,20 @@ class Posterior:
         sites: Sites | None = None,
         shift: Tensor | float = 0.0,
         at_mean: bool = False,
-    ) -> Distribution:
-        """Batch shape (treatment values, z draws, posterior draws, rows). `shift` moves the
-        location."""
+    ) -> list[Tensor]:
+        """The likelihood's arguments, (treatment values, z draws, posterior draws, rows). `shift`
+        moves the location."""
         model, head = self.model, self.model.aux_y_head
         scores = self._scores(model.features(x), at_mean)
         offset = model.offset.leak(self.sites, model.features, x) + shift
         if any(causal in (None, one.causal) for one in model.offset.extensions):
             added = [model.offset.drawn(self.sites, x, values, causal) for values in t]
             offset = offset + torch.stack(added)[:, None]
-        return head.likelihood(
-            *head.combine(sites or self.sites, *scores, t[:, None, None], offset)
-        )
+        return head.combine(sites or self.sites, *scores, t[:, None, None], offset)
+
+    def _outcome(self, *args: Any, **options: Any) -> Distribution:
+        """That which effects are of: per unit of any exposure, or per trial."""
+        return self.model.aux_y_head.given(self._raw(*args, **options))
 
     def _by_chunk(
         self, predict: Callable[..., Tensor], x: Tensor, *columns: Tensor, passes: int = 1
@@ -152,6 +154,14 @@ class Posterior:
 
         return self._by_chunk(expected, x, t, passes=1 + len(t) // 8)
 
+    def arguments(self, x: Tensor, t: Tensor, causal: bool = True) -> Iterator[Tensor]:
+        """Like `outcomes`, the likelihood's: (arguments, treatment values, draws, rows)."""
+
+        def averaged(x: Tensor, t: Tensor) -> Tensor:
+            return torch.stack(torch.broadcast_tensors(*self._raw(x, t, causal or None))).mean(2)
+
+        return self._by_chunk(averaged, x, t, passes=1 + len(t) // 2)
+
     def slopes(self, x: Tensor, t: Tensor) -> Tensor:
         """(treatment values, rows): how fast each expected outcome rises with the location."""
         if self.linear:
@@ -178,7 +188,7 @@ class Posterior:
         """(draws, rows): log q(y | t, x), with z averaged out."""
 
         def averaged(x: Tensor, t: Tensor, y: Tensor) -> Tensor:
-            each = self._outcome(x, t, None).log_prob(y)[0]
+            each = self.model.aux_y_head.given(self._raw(x, t, None), x).log_prob(y)[0]
             return each.logsumexp(0) - math.log(len(each))
 
         return torch.cat(list(self._by_chunk(averaged, rows.x, rows.t[None], rows.y)), -1)

@@ -92,9 +92,14 @@ class Settings:
     random_state: int | None = None
 
     @property
-    def carried_columns(self) -> list[Hashable]:
-        """The columns that the user's extensions read."""
+    def extension_columns(self) -> list[Hashable]:
         return list(dict.fromkeys(name for one in listed(self.extensions) for name in one.columns))
+
+    @property
+    def carried_columns(self) -> list[Hashable]:
+        """The columns that the likelihood and the user's extensions read."""
+        own = self.likelihood.columns.values() if self.likelihood else ()
+        return list(dict.fromkeys([*own, *self.extension_columns]))
 
     @property
     def preset(self) -> "Preset":
@@ -121,6 +126,9 @@ class Settings:
                 raise TypeError(
                     f"A likelihood is an instance such as likelihoods.Poisson(), not {part!r}."
                 )
+        for column, part in (self.covariate_likelihoods or {}).items():
+            if not part.direct:
+                raise ValueError(f"{part} is for the outcome, and cannot serve {column!r}.")
         for name in NAMED_PRIORS:
             if not isinstance(getattr(self, name), Distribution | None):
                 raise TypeError(f"{name} must be a distribution, such as dist.HalfNormal(1.0).")

@@ -15,6 +15,7 @@ from tedvae.data.inputs import Inputs
 from tedvae.data.schema import Schema
 from tedvae.data.study import Study
 from tedvae.isolation import isolated
+from tedvae.likelihoods.survival import as_time
 from tedvae.model.assembly import assemble
 from tedvae.model.blueprint import Blueprint, Variables
 from tedvae.model.program import Model
@@ -68,6 +69,19 @@ class Fit:
         other.model = self.model
         return other
 
+    def at_time(self, time: Any) -> Fit:
+        """The same model, whose mean outcome is the chance of surviving beyond `time`."""
+        survival = self.schema.require_survival("at_time")
+        if not 0 < as_time(time) <= survival.horizon:
+            raise ValueError(
+                f"The time must lie above 0 and within the horizon of {survival.horizon:g}, and "
+                f"{time!r} does not."
+            )
+        outcome = replace(self.schema.outcome, likelihood=replace(survival, time=as_time(time)))
+        other = replace(self, schema=replace(self.schema, outcome=outcome))
+        other.build(self.model.state_dict())
+        return other
+
     def build(self, arrays: dict[str, Tensor] | None = None) -> None:
         """Make `model` from the blueprint, untrained or with the given `arrays`."""
         with isolated(self.seed):
@@ -92,9 +106,7 @@ def variables(schema: Schema, own_units: bool = True) -> Variables:
 
     def likelihood(column: Column) -> likelihoods.Likelihood:
         kind = column.likelihood
-        if not own_units or type(kind) in likelihoods.BUILT_IN or kind.units == "raw":
-            return kind
-        return likelihoods.InUnits(kind, column.centre, column.scale)
+        return likelihoods.in_units(kind, column.centre, column.scale) if own_units else kind
 
     outcome, treatment = schema.outcome, schema.treatment
     return Variables(
@@ -103,5 +115,9 @@ def variables(schema: Schema, own_units: bool = True) -> Variables:
         likelihood(outcome),
         outcome.scale if outcome.likelihood.units == "standardised" else 1.0,
         (treatment.centre, treatment.scale),
-        {c.name: c.levels if isinstance(c, Labels) else None for c in schema.carried},
+        {
+            c.name: c.levels if isinstance(c, Labels) else None
+            for c in schema.carried
+            if not c.optional
+        },
     )

@@ -22,10 +22,49 @@ MASS = 0.05  # the share of rows at the lowest dose that gives it a function of 
 
 
 @dataclass(frozen=True)
+class Known:
+    """The chances of the arms in a randomised design."""
+
+    numbers: tuple[float, ...]
+    places: tuple[int, ...]  # the column of x that holds each arm's chance instead, or -1
+    rest: int  # the arm that has what the others leave, or -1
+    shares: tuple[float, ...] = ()  # the mean chances in training
+    worth: float = 1.0  # of a row under `balance`, against one of a trial with equal chances
+
+    @property
+    def varies(self) -> bool:
+        return max(self.places) >= 0
+
+    def stated(self, x: Tensor) -> Tensor:
+        """(rows, arms), as the user gave them."""
+        pairs = zip(self.numbers, self.places, strict=True)
+        parts = [x[:, place] if place >= 0 else x.new_full((len(x),), n) for n, place in pairs]
+        if self.rest >= 0:
+            parts[self.rest] = 1 - torch.stack(parts).sum(0)
+        return torch.stack(parts, 1)
+
+    def __call__(self, x: Tensor | None) -> Tensor:
+        """(rows, arms). A row whose chances are not given has the usual ones."""
+        if x is None:
+            return torch.tensor(self.shares)
+        stated = self.stated(x)
+        chances = stated.where((stated > 0).all(1, keepdim=True), x.new_tensor(self.shares))
+        return chances / chances.sum(1, keepdim=True)
+
+    def balance(self, x: Tensor, t: Tensor) -> Tensor:
+        """Weights under which every row had the same chances. So whatever set the chances
+        confounds nothing, even if it is no covariate."""
+        own = t[..., None] == torch.arange(len(self.shares), device=t.device)
+        ratio = (own * x.new_tensor(self.shares) / self(x)).sum(-1)
+        return self.worth * ratio.where(own.any(-1), 1)
+
+
+@dataclass(frozen=True)
 class Arms:
     """Two or more arms, coded from 0, the control."""
 
     size: int
+    known: Known | None = None
 
     @property
     def likelihood(self) -> Likelihood:
@@ -74,7 +113,7 @@ class Dose:
     reach: float = 1e6
     mass: bool = False
 
-    effects = 1
+    effects, known = 1, None
 
     @classmethod
     def learn(cls, t: np.ndarray) -> Dose:
@@ -143,3 +182,8 @@ class Dose:
 
 
 Treatment = Arms | Dose
+
+
+def balance(kind: Treatment, x: Tensor | None, t: Tensor) -> Tensor | float:
+    """How much each row's outcome counts, beside its sampling weight."""
+    return kind.known.balance(x, t) if kind.known and kind.known.varies and x is not None else 1.0

@@ -1,6 +1,7 @@
 """Posterior predictive checks: statistics of the data beside those of its replicates."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from tedvae.criticism import times
 from tedvae.criticism.replicates import replicate, simulate
 from tedvae.data.cells import DataError, nearest
 from tedvae.data.columns import Labels
 from tedvae.data.study import Study
+from tedvae.hazards import KaplanMeier
 from tedvae.results import Checks
 from tedvae.state import Fit
 
@@ -68,16 +71,29 @@ def check(fit: Fit, study: Study, statistics: Statistics, draws: int, of: Any = 
 
 
 def _outcome_by_arm(fit: Fit, study: Study, statistics: Statistics, draws: int) -> dict:
-    functions, rows, outcome = _functions(statistics), study.rows, fit.schema.outcome
-    simulated = simulate(fit, rows.x, draws, ["y"], rows.t)["y"]
-    y = outcome.to_user(torch.cat([rows.y[None], simulated]).double().numpy())
-    y[0] = np.where(np.abs(y[0]) < 1e-6 * outcome.scale, 0, y[0])  # zeros survive standardising
-    return {
-        (arm, name): [float(function(line)) for line in y[:, members]]
-        for arm, members in _arms(fit, rows.t).items()
-        for name, function in functions.items()
-        if members.any()
-    }
+    rows, outcome, survival = study.rows, fit.schema.outcome, fit.schema.survival
+    simulated, functions = simulate(fit, rows.x, draws, ["y"], rows.t)["y"], _functions(statistics)
+    if survival:
+        y, events = times.censored_alike(fit, rows, simulated)
+    else:
+        y = outcome.to_user(torch.cat([rows.y[None], simulated]).double().numpy())
+        y = np.where(np.abs(y) < 1e-6 * outcome.scale, 0, y)  # zeros survive standardising
+        if statistics is None:
+            functions["zeros"] = partial(_zeros, outcome.resolution)
+    found, curves = {}, survival is not None and statistics is None
+    for arm, members in _arms(fit, rows.t).items():
+        lines: Any = y[:, members] if members.any() else []
+        if survival and curves:
+            lines = list(map(KaplanMeier.of, lines, events[:, members]))
+            functions = times.statistics(survival.horizon)
+        for name, function in functions.items() if len(lines) else ():
+            found[arm, name] = [float(function(line)) for line in lines]
+    return found
+
+
+def _zeros(resolution: float, values: np.ndarray) -> float:
+    """The share that would be recorded as zero."""
+    return float(np.mean(np.abs(values) < resolution / 2))
 
 
 def _columns(fit: Fit, of: Any) -> list[Any]:
@@ -102,8 +118,12 @@ def _tables(fit: Fit, study: Study, draws: int) -> Iterator[pd.DataFrame]:
     observed = schema.decode_x(rows.x, study.index)[schema.names]
     for column, values in ((schema.treatment, rows.t), (schema.outcome, rows.y)):
         observed[column.name] = column.decode(values.numpy(), observed=True)
-    yield observed
     drawn, empty = replicate(fit, rows.x, study.index, draws), observed.isna().to_numpy()
+    if schema.survival:
+        y = times.censored_alike(fit, rows, torch.tensor(drawn.joint_y.to_numpy()))[0]
+        observed[schema.outcome.name] = y[0]
+        drawn = replace(drawn, joint_y=pd.DataFrame(y[1:], columns=study.index))
+    yield observed
     for draw in range(draws):
         yield drawn.table(draw).mask(empty) if empty.any() else drawn.table(draw)
 

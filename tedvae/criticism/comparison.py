@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tedvae.data.rows import Rows
 from tedvae.data.study import Study
+from tedvae.likelihoods import Censored, Survival
 from tedvae.pipeline import refit
 from tedvae.results import Elpd
 from tedvae.state import Fit
@@ -26,6 +27,8 @@ def log_likelihood(fit: Fit, rows: Rows) -> Tensor:
     outcome, likelihood = fit.schema.outcome, fit.schema.outcome.likelihood
     if likelihood.discrete:
         return fit.posterior.log_density(rows)
+    if likelihood.censored:
+        return fit.posterior.log_density(rows) - math.log(outcome.scale)
     offsets = np.zeros(1)
     if outcome.whole and likelihood.units == "standardised" and outcome.scale < 20:
         offsets = (np.arange(BIN_POINTS) - BIN_POINTS // 2) / BIN_POINTS / outcome.scale
@@ -46,9 +49,19 @@ def log_likelihood(fit: Fit, rows: Rows) -> Tensor:
 def held_out(fit: Fit, study: Study) -> pd.Series:
     study = study.take(study.rows.complete)
     scores = log_likelihood(fit, study.rows).double()
-    return pd.Series(
-        (scores.logsumexp(0) - math.log(len(scores))).numpy(), study.index, name="elpd"
-    )
+    return _pointwise(fit, (scores.logsumexp(0) - math.log(len(scores))).numpy(), study.index)
+
+
+def _pointwise(fit: Fit, values: np.ndarray, index: pd.Index) -> pd.Series:
+    """A censored row is scored by a chance, so only fits that censor alike can be compared."""
+    series, likelihood = pd.Series(values, index, name="elpd"), fit.schema.outcome.likelihood
+    if isinstance(likelihood, Survival):
+        series.attrs["censoring"] = f"{likelihood.event!r} up to {likelihood.horizon:g}"
+    elif isinstance(likelihood, Censored) and not likelihood.discrete:
+        series.attrs["censoring"] = f"limits {likelihood.lower!r} and {likelihood.upper!r}"
+    elif likelihood.censored and not likelihood.discrete:
+        series.attrs["censoring"] = "custom"
+    return series
 
 
 def _fold(fit: Fit, out: Tensor) -> np.ndarray:
@@ -68,13 +81,18 @@ def cross_validated(fit: Fit, folds: int, n_jobs: int | None) -> Elpd:
     complete = study.rows.complete
     values = np.empty(int(complete.sum()))
     values[fold[complete].argsort(stable=True).numpy()] = np.concatenate(parts)
-    return Elpd(pd.Series(values, study.index[complete.numpy()], name="elpd"), f"{folds} folds")
+    return Elpd(_pointwise(fit, values, study.index[complete.numpy()]), f"{folds} folds")
 
 
 def rank(scores: dict[str, Elpd]) -> pd.DataFrame:
     best = max(scores.values(), key=float).pointwise
     if not all(score.pointwise.index.equals(best.index) for score in scores.values()):
         raise ValueError("The fits have outcomes on different rows. Compare fits of one table.")
+    kinds = {name: s.pointwise.attrs.get("censoring", "none") for name, s in scores.items()}
+    if len({kind for kind in kinds.values() if kind != "custom"}) > 1:
+        raise ValueError(
+            f"Fits that differ in their censoring cannot be compared by elpd: {kinds}."
+        )
     gaps = {name: Elpd(score.pointwise - best.to_numpy(), "") for name, score in scores.items()}
     lines = {name: [s.total, s.se, gaps[name].total, gaps[name].se] for name, s in scores.items()}
     table = pd.DataFrame(lines, ["elpd", "se", "difference", "difference_se"]).T

@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, ndtr, ndtri
 from torch import Tensor
 
 from tedvae.criticism import blocks
 from tedvae.criticism.ridge import residuals_on
 from tedvae.data.cells import listed
+from tedvae.data.propensity import MISMATCH
 from tedvae.data.rows import known
 from tedvae.data.study import Study
 from tedvae.effects import predictions
 from tedvae.effects.overlap import supported_targets, unsupported
+from tedvae.effects.readings import in_model_units
 from tedvae.effects.sampling import sampling_variance
 from tedvae.effects.scores import Scores
 from tedvae.inference.svi import USUAL_STEPS
@@ -29,6 +31,9 @@ class Line(NamedTuple):
     value: float
     verdict: str
     detail: str
+
+
+RANDOMISED = Line(np.nan, "skipped", "The arms were randomised, so nothing confounds them.")
 
 
 def _judged(value: float, fires: bool, detail: str, advice: str) -> Line:
@@ -81,10 +86,14 @@ def _lines(fit: Fit, study: Study, scores: Scores | None, pair: Tensor) -> dict[
         lines["effect calibration"] = effect_calibration(scores, y, t, effect)
     else:
         study = study.take(study.rows.complete)
-        y, t = residuals_on(_inputs(fit, study), torch.stack([study.rows.y, study.rows.t])).numpy()
+        y, t = residuals_on(
+            _inputs(fit, study), torch.stack([in_model_units(fit, study), study.rows.t])
+        ).numpy()
         lines["overlap"] = dose_overlap(t, study.rows.t.numpy())
     lines["heterogeneity"] = heterogeneity(fit, study, y, t)
-    lines["unmeasured confounding"] = sensitivity(study, y, t)
+    lines["unmeasured confounding"] = (
+        RANDOMISED if fit.schema.randomised else sensitivity(study, y, t)
+    )
     return lines
 
 
@@ -162,6 +171,9 @@ def balance(scores: Scores, control: int, treated: int) -> Line:
         f"Weighted for target {target!r}, the arms differ most in {worst!r}: by {gap:.2f} "
         f"standard deviations, against {before:.2f} unweighted."
     )
+    if scores.fit.schema.randomised:  # some of many covariates differ by chance
+        most = -ndtri(MISMATCH / (2 * len(scores.fit.inputs.code))) * chance
+        return _judged(gap, gap > max(0.1, most), detail, "Randomisation seldom leaves such a gap.")
     return _judged(
         gap, gap > max(0.1, 3 * chance), detail, "The outcome model must bridge that gap."
     )
@@ -172,11 +184,16 @@ def propensity_calibration(scores: Scores, arm: int) -> Line:
     used = np.flatnonzero(scores.assigned.any(0))
     used = used[np.unique(scores.units[used], return_index=True)[1]]
     chance, taken = scores.propensity[arm, used], scores.assigned[arm, used]
-    groups = np.array_split(np.argsort(scores.chances.fitted[arm, used]), 10)
+    # Equal chances are in no order, or a table that is sorted by arm would fail.
+    ties = np.random.default_rng(0).random(len(used))
+    groups = np.array_split(np.lexsort([ties, scores.chances.fitted[arm, used]]), 10)
     gaps = np.array([(taken[rows] - chance[rows]).sum() for rows in groups])
     variances = np.array([chance[rows] @ (1 - chance[rows]) + 0.5 for rows in groups])
     error, p_value = np.abs(gaps).sum() / len(chance), chdtrc(10, (gaps**2 / variances).sum())
     detail = f"Predicted and actual shares of the arm differ by {error:.3f} (p = {p_value:.2g})."
+    if scores.fit.schema.randomised:
+        advice = "The arms do not match the chances in propensity=."
+        return _judged(error, p_value < MISMATCH, detail, advice)
     return _judged(error, p_value < SURPRISE and error > 0.06, detail, "The weights may be off.")
 
 

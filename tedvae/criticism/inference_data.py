@@ -10,6 +10,7 @@ from torch import Tensor
 from tedvae.criticism import comparison
 from tedvae.criticism.replicates import simulate
 from tedvae.data.study import Study
+from tedvae.effects.rows import effect_draws
 from tedvae.state import Fit
 
 
@@ -46,6 +47,9 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
                 outcomes = torch.cat(list(fit.posterior.outcomes(rows.x, arms)), -1)
             effects = by_chain((outcomes[1:] - outcomes[0]).permute(1, 2, 0)) * schema.outcome.scale
             latent |= {"mean_cate": np.average(effects, 2, rows.weight.numpy()), "cate": effects}
+            if not prior:  # with what no feature resolves, as in `cate`
+                whole = effect_draws(fit, rows.x, arms[:, 0]).permute(1, 2, 0)
+                latent["cate"] = by_chain(whole) * schema.outcome.scale
         observable = {
             t_name: schema.treatment.to_user(values["t"]),
             y_name: schema.outcome.to_user(values["y"]),
@@ -71,6 +75,10 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
         "log_likelihood": {y_name: by_chain(comparison.log_likelihood(fit, rows))},
         "observed_data": {name: c.to_user(v.double().numpy()) for name, (c, v) in observed.items()},
     }
+    if columns := schema.outcome.likelihood.columns.values():
+        cells = zip(map(str, columns), schema.cells(rows.x).T.double().numpy(), strict=True)
+        data["constant_data"] = dict(cells)
+        dims |= {name: ["row"] for name in data["constant_data"]}
     if int(arviz.__version__.split(".")[0]) >= 1:
         return arviz.from_dict(data, coords=coords, dims=dims)
     return arviz.from_dict(**data, coords=coords, dims=dims)

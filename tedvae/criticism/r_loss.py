@@ -4,6 +4,7 @@ import torch
 
 from tedvae.criticism.ridge import residuals_on
 from tedvae.data.rows import Rows, known
+from tedvae.effects.readings import yardstick
 from tedvae.state import Fit
 
 
@@ -18,6 +19,8 @@ def share_removed(fit: Fit, rows: Rows) -> float:
         raise ValueError(
             f"Only {len(rows.x)} rows have a treatment and an outcome; a score needs 10."
         )
+    if not fit.schema.outcome.likelihood.direct:
+        rows = rows._replace(y=yardstick(fit, rows))
     inputs, basis = fit.inputs(known(rows.x)), kind.basis(rows.t).T
     adjusted = residuals_on(inputs, torch.cat([rows.y[None], basis[1:]]))
     y, exposure, root = adjusted[0], adjusted[1:], rows.weight.double().sqrt()

@@ -17,6 +17,7 @@ from tedvae.data.cells import DataError, nearest
 from tedvae.data.rows import known
 from tedvae.data.study import Study
 from tedvae.effects import averages
+from tedvae.effects.readings import readings
 from tedvae.effects.rows import outcome_range
 from tedvae.effects.scores import Scores
 from tedvae.results import Estimate, Robustness
@@ -37,6 +38,11 @@ def assess(
     target: str,
     level: float,
 ) -> Robustness:
+    if fit.schema.randomised:
+        raise DataError(
+            "The arms were randomised (propensity=), so nothing confounds them. If you doubt the "
+            "randomisation, fit without propensity=."
+        )
     strengths = np.atleast_1d(np.asarray(strengths, float)).tolist()
     if not all(0 < strength < np.inf for strength in strengths):
         raise ValueError(f"strengths must be numbers above 0, such as (1, 2, 3), not {strengths}.")
@@ -117,7 +123,7 @@ class Residuals:
                 raise DataError("treated= and control= are the same dose. Name two.")
             used, y = (
                 rows.complete.numpy() & (weight > 0),
-                fit.schema.outcome.to_user(rows.y.double().numpy()),
+                readings(fit, study).value,
             )
             t = (rows.t / (pair[1] - pair[0])).double().numpy()
             chunks = fit.posterior.outcomes(rows.x, rows.t.nan_to_num()[None], causal=False)

@@ -19,6 +19,15 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
     lines["Outcome"] = f"{schema.outcome.name}, with likelihood {schema.outcome.likelihood}"
     if isinstance(schema.outcome, Labels):
         lines["Outcome"] += f"; {listed(schema.outcome.labels)} count as 0, 1 and so on"
+    if not schema.outcome.likelihood.direct:
+        lines["Outcome"] += f"; effects are on the mean {schema.measured}"
+    if survival := schema.survival:
+        ended, early = schema.cells(rows.x)[:, 0] == 1, rows.y < survival.horizon
+        events, lost = ended & (rows.y <= survival.horizon), ~ended & early
+        lines["Follow-up"] = (
+            f"{int(events.sum()):,} events up to the horizon, and {int(lost.sum()):,} rows "
+            "censored before it"
+        )
     if schema.has_arms:
         sizes = (
             f"{arm!r} in {int((rows.t == k).sum()):,} rows" for k, arm in enumerate(schema.arms)
@@ -57,9 +66,7 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
     if added := [repr(extension) for extension in fit.model.offset.extensions]:
         lines["Extensions"] = ", ".join(added)
     lines["Blocks"] = _blocks(fit)
-    lines["Training"] = (
-        f"{fit.history[-1]['step']:,} SVI steps, members: {fit.settings.members}, seed: {fit.seed}"
-    )
+    lines["Training"] = f"{fit.history[-1]['step']:,} SVI steps, seed: {fit.seed}"
     if not fit.posterior.uncertain:
         lines["Intervals"] = "none, because these networks have no uncertainty about their weights"
     return lines
@@ -67,6 +74,10 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
 
 def _design(fit: Fit) -> str:
     schema, study, parts = fit.schema, fit.study, []
+    if known := schema.kind.known:
+        usual = ", ".join(f"{a!r} {p:.3g}" for a, p in zip(schema.arms, known.shares, strict=True))
+        by_row = f"from {listed(schema.chance_columns)}, on average " * known.varies
+        parts.append(f"randomised, with chances {by_row}{usual}")
     if schema.weights is not None or (study.rows.weight != 1).any():
         parts.append("sampling weights" + f" {schema.weights!r}" * (schema.weights is not None))
     if study.clusters is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,8 +32,7 @@ class Quantity:
     gaps: bool = False
     durations: bool = False  # in days
     unit: str = ""  # written beside each number, as in "70.2 kg"
-
-    optional = False
+    optional: bool = False  # only rows with an outcome need it
 
     @property
     def read_as(self) -> str:
@@ -57,6 +57,7 @@ class Quantity:
         values: np.ndarray,
         likelihood: Likelihood | None,
         robust: bool = False,
+        columns: Mapping[str, np.ndarray] = {},
         **form: Any,
     ) -> Quantity:
         seen = values[~np.isnan(values)]
@@ -64,7 +65,7 @@ class Quantity:
         if likelihood is None:
             likelihood = likelihoods.Bernoulli() if len(levels) == 2 else likelihoods.Normal()
         try:
-            likelihood = likelihood.adapt(seen)
+            likelihood = likelihood.adapt(seen, **columns)
         except ValueError as error:
             raise _unsupported(name, likelihood, str(error), seen) from error
         centre, scale = 0.0, 1.0
@@ -132,7 +133,7 @@ class Labels:
     rare: list[str] = field(default_factory=list)
     match_case: bool = False
     gaps: bool = False
-    optional: bool = False  # the cluster: later tables may lack it, or hold new ones
+    optional: bool = False  # later tables may lack it: the cluster, or a carried column
 
     centre, scale, resolution, whole, read_as = 0.0, 1.0, 1.0, True, "category"
 
@@ -242,6 +243,8 @@ def _moments(values: np.ndarray) -> tuple[float, float]:
 
 
 def _unsupported(name: Any, likelihood: Likelihood, reason: str, values: np.ndarray) -> DataError:
+    if likelihood.columns:
+        return DataError(f"Column {name!r} does not fit {likelihood}: {reason}.")
     if len(np.unique(values)) == 2:
         fitting = "Bernoulli"
     elif values.min() < 0:

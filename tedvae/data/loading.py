@@ -3,7 +3,7 @@
 import math
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,22 @@ from tedvae.data import streaming
 from tedvae.data.arms import MOST_ARMS
 from tedvae.data.cells import DataError, DataWarning
 from tedvae.data.covariates import MOST_CATEGORIES, TREATED_WHOLE
+from tedvae.data.propensity import column_names, warn_of_mismatch
 from tedvae.data.rows import known
 from tedvae.data.schema import Schema
 from tedvae.data.shards import OnDisk
 from tedvae.data.study import Study, encode_study, with_copies
-from tedvae.data.table import Table, covariate_names, is_name, resolve, select, takes_all
+from tedvae.data.table import (
+    Table,
+    as_frame,
+    column,
+    covariate_names,
+    is_name,
+    own_name,
+    resolve,
+    select,
+    takes_all,
+)
 from tedvae.isolation import isolated
 from tedvae.settings import Settings
 
@@ -35,25 +46,36 @@ def loaded(
     control: Any,
     categorical: Any,
     roles: Any,
+    propensity: Any = None,
     **given: Any,
 ) -> Iterator[tuple[Schema, Study, OnDisk | None]]:
     """`given` holds the outcome, the treatment, the weights and the cluster."""
     independent = given["cluster"] is False
     given = {role: None if value is False else value for role, value in given.items()}
 
+    propensity, apart = _named(data, propensity)
+    carried = [*settings.carried_columns, *column_names(propensity if apart is None else None)]
+
     def as_table(frame: Any) -> Table:
-        return resolve(frame, covariates=covariates, carried=settings.carried_columns, **given)
+        table = resolve(frame, covariates=covariates, carried=carried, **given)
+        if apart is None:
+            return table
+        return table._replace(x=pd.concat([table.x, apart.set_axis(table.x.index)], axis=1))
 
     def learn(table: Table, kept: Table) -> tuple[Schema, Study]:
         with isolated():
-            schema = Schema.learn(table, control, settings, categorical, roles)
+            schema = Schema.learn(table, control, settings, categorical, roles, propensity)
             schema.independent, study = independent, encode_study(schema, kept)
             _report_left_out(schema, table)
-            return schema, study if independent else with_copies(study)
+            study = study if independent else with_copies(study)
+            if schema.kind.known:
+                x, t, *_ = study.rows
+                warn_of_mismatch(schema.kind.known, schema.arms, x, t, study.clusters)
+            return schema, study
 
     if streaming.is_dataset(data):
         dataset = streaming.open_dataset(data)
-        columns = _columns(dataset, covariates, settings.carried_columns, given)
+        columns = _columns(dataset, covariates, carried, given)
         total = dataset.count_rows()
         # Clusters must be seen whole, so they are read into memory.
         if total * len(columns) > SHARD_CELLS and total > KEPT_ROWS and given["cluster"] is None:
@@ -80,6 +102,20 @@ def loaded(
     schema.count_missing(study.rows.x)
     del data, table
     yield schema, study, None
+
+
+def _named(data: Any, propensity: Any) -> tuple[Any, pd.Series | None]:
+    """Chances that came as an array get a name. If they are no column yet, they are returned."""
+    if isinstance(propensity, Mapping) or np.ndim(propensity) == 0:
+        return propensity, None
+    if streaming.is_dataset(data):
+        raise DataError("With a Parquet data set, the propensity must be a column's name.")
+    frame = as_frame(data)
+    values = column(frame, propensity, "propensity", not isinstance(data, pd.DataFrame))
+    if isinstance(name := own_name(frame, propensity, values), str):
+        return name, None
+    name = "(propensity)" if "propensity" in frame else "propensity"
+    return name, values.rename(name)
 
 
 def _report_left_out(schema: Schema, table: Table) -> None:

@@ -1,5 +1,6 @@
 """What kind of outcome a column holds."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,19 @@ import pandas as pd
 
 from tedvae import likelihoods
 from tedvae.data import cells
+from tedvae.data.carried import recorded
 from tedvae.data.cells import DataError, listed
 from tedvae.data.columns import Column, Labels, Quantity, count_labels, read_quantity
 from tedvae.likelihoods import Likelihood
 
 
 def learn_outcome(
-    column: pd.Series, likelihood: Likelihood | None, letter_case: str | None
+    column: pd.Series,
+    likelihood: Likelihood | None,
+    letter_case: str | None,
+    beside: Sequence[np.ndarray] = (),
 ) -> Column:
+    """`beside` holds the columns that the likelihood reads."""
     name, kind = column.name, cells.kind_of(column)
     if kind == "date":
         raise DataError(f"The outcome {name!r} holds dates. Give it a number, such as a duration.")
@@ -26,12 +32,13 @@ def learn_outcome(
         if getattr(column.dtype, "ordered", False) and len(counts) > 2:
             likelihood = likelihood or likelihoods.Ordinal()
     values, form = read_quantity(column, kind)
+    values, columns = recorded(column, values, likelihood or Likelihood(), beside)
     _require_variation(name, np.unique(values[~np.isnan(values)]))
     if isinstance(likelihood, likelihoods.Categorical):
         raise DataError(
             f"Unordered categories of {name!r} have no mean. Try likelihoods.Ordinal()."
         )
-    return Quantity.learn(name, values, likelihood, **form)
+    return Quantity.learn(name, values, likelihood, columns=columns, **form)
 
 
 def _learn_labelled_outcome(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import torch
 from torch import Tensor
 
 from tedvae import likelihoods
-from tedvae.data import cells
+from tedvae.data import cells, propensity
 from tedvae.data.arms import arm_code, learn_treatment
+from tedvae.data.carried import learn_beside, read_beside, recorded, require_follow_up
 from tedvae.data.cells import DataError, listed
 from tedvae.data.columns import Column, Labels, Quantity
 from tedvae.data.covariates import PLACEHOLDER, Declared, learn_carried, learn_covariates
@@ -38,7 +40,8 @@ class Schema:
     given: list[Any]  # the columns of a bare array, with those that were left out
     left_out: list[list[Any]]  # pairs of a name and a reason
     roles: dict[Any, str] = field(default_factory=dict)  # those that the user declared
-    carried: list[Column] = field(default_factory=list)  # in x, after the covariates
+    # In x, after the covariates: the likelihood's, those of known chances, then the extensions'.
+    carried: list[Column] = field(default_factory=list)
     weights: Any = None  # the names of the design's columns; None also if it came as arrays
     cluster: Any = None
     independent: bool = False  # by cluster=False: equal rows are separate units, not copies
@@ -53,27 +56,46 @@ class Schema:
         settings: Settings,
         categorical: Any = None,
         roles: Any = None,
+        chances: Any = None,
     ) -> Schema:
         declared = Declared.check(table, settings, categorical, roles)
         if len(table.x) < LEAST_ROWS:
-            arms = table.t.value_counts().iloc[:4].items()
-            counts = ", ".join(f"{size} with {table.t.name} = {label}" for label, size in arms)
+            sizes = table.t.value_counts().iloc[:4].items()
+            counts = ", ".join(f"{size} with {table.t.name} = {label}" for label, size in sizes)
             raise DataError(
                 f"The data has {len(table.x)} rows ({counts}); a fit needs {LEAST_ROWS}."
             )
         case = settings.letter_case
         treatment, kind = learn_treatment(table.t, control, settings.treatment_kind, case)
-        outcome = learn_outcome(table.y, settings.likelihood, case)
+        own = _own_columns(table, settings.likelihood, chances)
+        beside = [learn_beside(table.x[name]) for name in own]
+        values = [read_beside(c, table.x[c.name]) for c in beside]
+        count = len(beside) - len(propensity.column_names(chances))
+        outcome = learn_outcome(table.y, settings.likelihood, case, values[:count])
         published = settings.preset.varying_noise and settings.likelihood is None
         if published and outcome.likelihood == likelihoods.Normal():
             outcome.likelihood = likelihoods.Normal(varying_noise=True)
         schema = cls([], treatment, outcome, kind, table.x.columns.tolist(), [])
         t = schema.encode_t(table.t).numpy()
         schema.covariates, schema.left_out = learn_covariates(table, t, declared)
-        schema.carried = [learn_carried(table.x[name], declared) for name in table.carried]
+        extended = (name for name in settings.extension_columns if name in table.carried)
+        schema.carried = beside + [learn_carried(table.x[name], declared) for name in extended]
+        if isinstance(outcome, Quantity) and (survival := schema.survival):
+            arms = {a: t == k for k, a in enumerate(schema.arms)} if schema.has_arms else {}
+            require_follow_up(
+                outcome.name, survival.horizon, outcome.read(table.y), values[0], arms
+            )
+        if chances is not None:
+            schema._learn_chances(table, chances, len(schema.covariates) + count)
         schema.roles = {name: role for name, role in declared.roles.items() if name in schema.names}
         schema.weights, schema.cluster = table.weights_name, table.cluster_name
         return schema
+
+    def _learn_chances(self, table: Table, chances: Any, first: int) -> None:
+        known = propensity.learn_known(chances, self.treatment, first)
+        self.kind = Arms(self.kind.size, known)
+        x, t, *_ = self.encode(table)
+        self.kind = replace(self.kind, known=propensity.with_shares(known, x, t))
 
     def count_missing(self, x: Tensor) -> None:
         """Add the empty cells of some training rows to `missing`."""
@@ -113,6 +135,51 @@ class Schema:
         return [c.name for c in self.covariates if c.optional]
 
     @property
+    def observed_with(self) -> list[Any]:
+        """The further columns that rows with an outcome need."""
+        return list(dict.fromkeys(c.name for c in self.carried if c.optional))
+
+    @property
+    def chance_columns(self) -> list[Any]:
+        """Those that hold known chances."""
+        return [c.name for c in self.carried[len(self.outcome.likelihood.columns) :] if c.optional]
+
+    @property
+    def randomised(self) -> bool:
+        """Whether the chances of the arms are known."""
+        return self.kind.known is not None
+
+    @property
+    def survival(self) -> likelihoods.Survival | None:
+        likelihood = self.outcome.likelihood
+        return likelihood if isinstance(likelihood, likelihoods.Survival) else None
+
+    def require_survival(self, call: str) -> likelihoods.Survival:
+        if self.survival is None:
+            raise DataError(
+                f"{call} needs a time to an event, and {self.outcome.name!r} was not fitted as "
+                "one. Fit with likelihood=likelihoods.Survival(event=..., horizon=...)."
+            )
+        return self.survival
+
+    @property
+    def measured(self) -> str:
+        """What effects are on, in words."""
+        name, likelihood = str(self.outcome.name), self.outcome.likelihood
+        if survival := self.survival:
+            if survival.time is None:
+                return f"{name} up to {survival.horizon:g}"
+            return f"chance that {name} exceeds {survival.time:g}"
+        if likelihood.per_trial:
+            return f"{name} per trial"
+        per = f" per unit of {likelihood.columns.get('exposure')}"
+        return "uncensored " * likelihood.censored + name + per * ("exposure" in likelihood.columns)
+
+    def cells(self, x: Tensor) -> Tensor:
+        """The columns of x that the likelihood reads."""
+        return x[:, len(self.covariates) :][:, : len(self.outcome.likelihood.columns)]
+
+    @property
     def arms(self) -> list[Any]:
         """The treatment's labels, the control first."""
         if not isinstance(self.treatment, Labels):
@@ -131,20 +198,29 @@ class Schema:
         return Inputs.learn(x[:, : len(levels)], levels, gaps)
 
     def frame(self, data: Any) -> pd.DataFrame:
-        return as_frame(data, self.given)
+        """An array may leave out the columns that only rows with an outcome need."""
+        if not isinstance(data, np.ndarray | Tensor) or data.shape[1:] == (len(self.given),):
+            return as_frame(data, self.given)
+        spare = {*self.observed_with} - {*self.needed(())}
+        return as_frame(data, [name for name in self.given if name not in spare])
 
     def encode_x(self, frame: pd.DataFrame) -> Tensor:
         """The covariates, then the carried columns.
 
         Infinity marks an unseen category, or a gap in a column that had none in training.
         """
-        frame = select(frame, self.needed(frame.columns))
+        frame, count = select(frame, self.needed(frame.columns)), len(self.covariates)
         x = np.full((len(frame), len(self.covariates) + len(self.carried)), np.inf, np.float32)
         for position, c in enumerate([*self.covariates, *self.carried]):
+            if c.optional and position >= count:
+                x[:, position] = np.nan
+                with suppress(DataError):  # no effect depends on it; `encode` is strict
+                    x[:, position] = read_beside(c, frame[c.name]) if c.name in frame else np.nan
+                continue
             if c.name not in frame:
                 continue
             values = c.encode(frame[c.name])
-            if isinstance(c, Quantity) and position < len(self.covariates):
+            if isinstance(c, Quantity) and position < count:
                 limit = self.reach if c.likelihood.units == "standardised" else 1e9
                 values = values.clip(-limit, limit)
             x[:, position] = values if c.gaps else np.where(np.isnan(values), np.inf, values)
@@ -161,9 +237,14 @@ class Schema:
                 arm_code(self.treatment, label)
         return torch.tensor(t, dtype=torch.float32)
 
-    def encode_y(self, given: pd.Series) -> Tensor:
+    def encode_y(self, given: pd.Series, frame: pd.DataFrame) -> Tensor:
+        """`frame` holds any columns that the likelihood reads."""
         if isinstance(self.outcome, Quantity):
-            values = self.outcome.read(given)
+            values, likelihood = self.outcome.read(given), self.outcome.likelihood
+            if not np.isnan(values).all():
+                own = self.carried[: len(likelihood.columns)]
+                beside = [read_beside(c, column(frame, c.name, "column")) for c in own]
+                values = recorded(given, values, likelihood, beside)[0]
             self.outcome.check(values)
             return torch.tensor(self.outcome.to_model(values), dtype=torch.float32)
         y = self.outcome.encode(given)
@@ -181,14 +262,16 @@ class Schema:
         if last.optional and apart and table.cluster is not None:
             frame = frame.copy(deep=False)
             frame[last.name] = table.cluster.array
-        x, t, y = self.encode_x(frame), self.encode_t(table.t), self.encode_y(table.y)
+        x, t, y = self.encode_x(frame), self.encode_t(table.t), self.encode_y(table.y, frame)
+        if (known := self.kind.known) and all(name in frame for name in self.chance_columns):
+            propensity.require_chances(known, x, t, frame.index)
         weight = torch.ones(len(x)) if table.weights is None else encode_weights(table.weights)
         return Rows(x, t, y, weight)
 
     def absent(self, x: Tensor) -> Tensor:
         """Which columns of x are optional, and unknown in every row."""
         optional = [c.optional for c in (*self.covariates, *self.carried)]
-        return torch.tensor(optional) & x.isinf().all(0)
+        return torch.tensor(optional) & ~x.isfinite().any(0)
 
     def observed(
         self, data: Any, outcome: Any = None, treatment: Any = None, **extras: Any
@@ -288,6 +371,25 @@ class Schema:
         refuse_leak(x, columns, rows.y, self.outcome, "outcome")
         for _, response in self.kind.comparisons(rows.t):
             refuse_leak(x, columns, response, self.treatment, "treatment")
+
+
+def _own_columns(table: Table, likelihood: likelihoods.Likelihood | None, chances: Any) -> list:
+    """The names of the likelihood's columns, then of those that hold known chances."""
+    names = [
+        *(likelihood.columns.values() if likelihood else ()),
+        *propensity.column_names(chances),
+    ]
+    if table.t.name in names:
+        raise DataError(
+            f"The likelihood or propensity= reads the treatment {table.t.name!r}. Name another "
+            "column there."
+        )
+    if isinstance(likelihood, likelihoods.Survival) and likelihood.event in table.covariates:
+        raise DataError(
+            f"The event {likelihood.event!r} is among the covariates, but it is a part of the "
+            "outcome. Remove it there."
+        )
+    return names
 
 
 def encode_weights(given: pd.Series) -> Tensor:

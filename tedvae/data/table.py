@@ -140,9 +140,12 @@ def resolve(
     assert t is not None and y is not None
     if is_name(outcome) and is_name(treatment) and outcome == treatment:
         raise DataError(f"Column {outcome!r} is both the outcome and the treatment.")
-    carried = [name for name in carried if name != t.name]
     if is_name(outcome) and outcome in carried:
-        raise DataError(f"A term reads the outcome {outcome!r}. Remove it from the term's columns.")
+        raise DataError(
+            f"An extension, the likelihood or propensity= reads the outcome {outcome!r}. Name "
+            "another column there."
+        )
+    carried = [name for name in carried if name != t.name]
     names = covariate_names(frame.columns, covariates, given, carried)
     read = list(dict.fromkeys([*names, *carried]))
     x, named = select(frame, read), not takes_all(covariates)

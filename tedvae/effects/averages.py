@@ -86,7 +86,7 @@ def title(fit: Fit, labels: list[Any], measure: str) -> str:
     control, treated = map(_shown, labels)
     return (
         f"{MEASURES[measure].title} of {fit.schema.treatment.name} = {treated} against {control} "
-        f"on {fit.schema.outcome.name}"
+        f"on {fit.schema.measured}"
     )
 
 

@@ -91,7 +91,7 @@ def value_of(
     beliefs = Question(fit, scores.study, torch.arange(2.0), scores).own_beliefs
     errors = share * (values - mean), deviations, relearned
     value = sum_of_scores(mean, errors, scores.study.clusters, beliefs, level)
-    (low, high), label = outcome_range(fit), f"Mean {fit.schema.outcome.name} under the policy"
+    (low, high), label = outcome_range(fit), f"Mean {fit.schema.measured} under the policy"
     if baseline is not None:
         low, high = low - high, high - low
         label += f", less that under {fit.schema.arms[baseline]!r} for all"

@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from tedvae.data.rows import known
+from tedvae.inference.ridge import CHUNK_CELLS, left_out
 from tedvae.state import Fit
 
 MOST_LEVELS = 30  # a wider category enters as one number, so that cost grows with the rows alone
-PENALTIES = (0.25, 1e6)
-CHUNK_CELLS = 2**22
 
 
 def chance(
@@ -85,31 +84,11 @@ def _level_odds(
 
 
 def logistic(design: Tensor, event: np.ndarray, weight: np.ndarray, groups: Tensor) -> np.ndarray:
-    """Leave-one-out chances from a ridge logistic regression on `design`, (features, rows).
-
-    Each of the `groups` of features has the penalty that maximises the evidence (MacKay 1992).
-    A row is left out by one Newton step (Rad and Maleki 2020).
-    """
-    w = torch.from_numpy(weight * weight.sum() / (weight @ weight)).float()  # Kish's count
+    """Leave-one-out chances from a ridge logistic regression on `design`, (features, rows)."""
     y = torch.from_numpy(event).float()
-    design = design - (design @ w / w.sum())[:, None]
-    design = torch.cat([design.new_ones(1, len(y)), design])
-    penalty, slopes = torch.ones(len(design)).double(), torch.zeros(len(design)).double()
-    penalty[0] = 0.01  # the intercept is all but free
-    logits = design.new_zeros(len(y))
-    for _ in range(30):
+
+    def derivatives(logits: Tensor) -> tuple[Tensor, Tensor]:
         p = logits.sigmoid()
-        curvature = ((design * (w * p * (1 - p))) @ design.T).double()
-        covariance = torch.linalg.inv(curvature + penalty.diag())
-        slopes += covariance @ ((design @ (w * (y - p))).double() - penalty * slopes)
-        logits, before = slopes.float() @ design, logits
-        if (logits - before).square().mean() < 0.002**2:
-            break
-        for group in groups.unique():
-            at = (groups == group).nonzero()[:, 0] + 1
-            determined = (1 - penalty[at] * covariance.diagonal()[at]).sum()
-            penalty[at] = (determined / (slopes[at].square().sum() + 1e-12)).clamp(*PENALTIES)
-    p = logits.sigmoid()
-    reach = ((covariance.float() @ design) * design).sum(0) * w
-    logits = logits - reach * (y - p) / (1 - reach * p * (1 - p)).clamp_min(0.05)
-    return logits.double().sigmoid().numpy()
+        return y - p, p * (1 - p)
+
+    return left_out(design, groups, weight, derivatives).double().sigmoid().numpy()

@@ -1,6 +1,6 @@
 """Each row's predicted outcomes and chances of the arms, out of fold for training rows."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,11 @@ from torch import Tensor
 
 from tedvae.data.study import Study
 from tedvae.effects import leave_out, nuisance
+from tedvae.effects.readings import in_model_units, readings
 from tedvae.effects.rows import outcome_range
 from tedvae.effects.sampling import assigned_whole
 from tedvae.state import Fit
+from tedvae.treatments import balance
 
 KEPT_CELLS = 2**24  # of the draws, which later averages reuse
 LEAST_KEPT_DRAWS = 16
@@ -95,33 +97,56 @@ def _training_outcomes(fit: Fit) -> Outcomes:
 
     One that holds several arms stays in: its other rows are what adjusts for it.
     """
-    count, clusters = len(fit.study.index), assigned_whole(fit.study)
+    rows, outcome = fit.study.rows, fit.schema.outcome
+    if (variance := readings(fit, fit.study).variance) is None:
+        noise = fit.draw(1, num_samples=1).noise_variance(rows).clamp_min(1e-9)
+    else:
+        noise = torch.from_numpy(variance / outcome.scale**2).float().nan_to_num(1).clamp_min(1e-30)
+    y, draws = in_model_units(fit, fit.study), _kept_draws(fit, len(rows.x))
+    mean, deviations = without_own(
+        fit, lambda order: _outcome_draws(fit, rows.x[order]), y, noise, draws
+    )
+    return Outcomes(outcome.to_user(mean.double().numpy()).clip(*outcome_range(fit)), deviations)
+
+
+def without_own(
+    fit: Fit,
+    predict: Callable[[np.ndarray], Iterable[Tensor]],
+    y: Tensor,
+    noise: Tensor,
+    draws: int,
+) -> tuple[Tensor, Tensor]:
+    """The training rows' means without their own `y`, whose variance is `noise`; and some centred
+    draws. `predict` gives (arms, draws, rows) in chunks, for the rows in the order that it asks."""
+    rows, count, clusters = fit.study.rows, len(fit.study.index), assigned_whole(fit.study)
     order, sizes = leave_out.arrange(np.arange(count) if clusters is None else clusters)
-    rows, assigned = fit.study.rows.take(torch.from_numpy(order)), assignment(fit, fit.study)
-    noise = fit.draw(1, num_samples=1).noise_variance(rows).clamp_min(1e-9)
-    precision, y = rows.weight * rows.complete * fit.row_weight / noise, rows.y.nan_to_num()
-    draws = _kept_draws(fit, count)
+    weight = rows.weight * rows.complete * fit.row_weight * balance(fit.schema.kind, rows.x, rows.t)
+    precision, y = (weight / noise)[order], y.nan_to_num()[order]
+    assigned = assignment(fit, fit.study)
     mean, deviations = (
         torch.empty(len(assigned), count, dtype=torch.float32),
         torch.empty(len(assigned), draws, count, dtype=torch.float32),
     )
     for _, without, centred in leave_out.held_out(
-        _outcome_draws(fit, rows.x),
+        predict(order),
         assigned[:, order],
         sizes,
         lambda some, own: (y[some] - own, precision[some]),
     ):
         places, order = np.split(order, [without.shape[-1]])
         mean[:, places], deviations[..., places] = without, centred[:, :draws]
-    means = fit.schema.outcome.to_user(mean.double().numpy())
-    return Outcomes(means.clip(*outcome_range(fit)), deviations)
+    return mean, deviations
 
 
 def propensities(fit: Fit, study: Study, without: Collection[Any] = ()) -> Chances:
     """Each arm's chance given the covariates, apart from those named in `without`.
 
-    The model gives it for rows, from all covariates. Otherwise a regression does.
+    The design may fix it. The model gives it for rows, from all covariates. Otherwise a regression
+    does.
     """
+    if known := fit.schema.kind.known:
+        chances = known(study.rows.x).T.double().numpy()
+        return Chances(chances, chances)
     source = sources(fit, study)
     if study is fit.training:
         return _kept(fit, f"chances without {without}", lambda: _chances(fit, study, without))

@@ -92,7 +92,7 @@ def rule(
     def value(baseline: int | None) -> Estimate:
         return decisions.value_of(scores, policy, baseline, sign * costs, level, skipped)
 
-    label = f"Mean {fit.schema.outcome.name} under the rule{', after costs' * bool(costs.any())}"
+    label = f"Mean {fit.schema.measured} under the rule{', after costs' * bool(costs.any())}"
     arms = pd.Index(fit.schema.arms, name=fit.schema.treatment.name)
     gains = table_of((_gain(value, arm, sign) for arm in range(len(arms))), arms)
     return tree, _leaves(fit, tree, study, scores.weight), replace(value(None), label=label), gains

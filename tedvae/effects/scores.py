@@ -6,6 +6,7 @@ weights are right. Averages, policy values and curves are all sums of scores.
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ import torch
 
 from tedvae.data.study import Study
 from tedvae.effects import predictions
+from tedvae.effects.readings import readings
 from tedvae.effects.sampling import assigned_whole, shares
 from tedvae.state import Fit
 
@@ -38,9 +40,8 @@ class Scores:
         self.weight = study.rows.population.double().numpy()
         self.assigned = predictions.assignment(fit, study).numpy()
         self.observed = self.assigned & study.rows.complete.numpy() & (self.weight > 0)
-        self.y = fit.schema.outcome.to_user(study.rows.y.nan_to_num().double().numpy())
         clusters = assigned_whole(study)
-        self.units = np.arange(len(self.y)) if clusters is None else clusters  # of assignment
+        self.units = np.arange(len(self.weight)) if clusters is None else clusters  # of assignment
 
     @classmethod
     def of(cls, fit: Fit, study: Study) -> Scores:
@@ -50,6 +51,18 @@ class Scores:
         if "scores" not in fit.posterior.kept:
             fit.posterior.kept["scores"] = cls(fit, study)
         return fit.posterior.kept["scores"]
+
+    def with_outcome(self, y: np.ndarray, outcomes: predictions.Outcomes) -> Scores:
+        """The same rows and weights, for another outcome and its predictions."""
+        other = copy(self)
+        other.y, other.outcomes = y, outcomes
+        vars(other).pop("residuals", None)
+        return other
+
+    @cached_property
+    def y(self) -> np.ndarray:
+        """On the scale of the effects: see `readings`. Zero where it is missing."""
+        return np.nan_to_num(readings(self.fit, self.study).value)
 
     @cached_property
     def outcomes(self) -> predictions.Outcomes:
@@ -72,6 +85,12 @@ class Scores:
     @cached_property
     def response(self) -> np.ndarray:
         return predictions.response_chances(self.fit, self.study)
+
+    @cached_property
+    def by_design(self) -> bool:
+        """Whether the weights are known. The scores are then unbiased whatever the predictions,
+        whose errors are in the residuals already."""
+        return self.fit.schema.randomised and bool((self.response == 1).all())
 
     @cached_property
     def residuals(self) -> np.ndarray:
@@ -99,7 +118,7 @@ class Scores:
         groups: np.ndarray | None = None,
     ) -> Population:
         """`groups` codes each row's subgroup."""
-        groups = np.zeros(len(self.y), int) if groups is None else groups
+        groups = np.zeros(len(self.weight), int) if groups is None else groups
         member, expected = self.membership(target, control, treated)
         share = shares(self.weight, groups)
         # Smoothing in proportion to `expected` leaves an arm that is the target evenly weighted.
@@ -114,6 +133,8 @@ class Scores:
 
     @cached_property
     def _smoothing(self) -> np.ndarray:
+        if self.by_design:
+            return np.zeros(len(self.assigned))
         share = shares(self.weight)
         units = 1 / max(np.square(np.bincount(self.units, share)).sum(), 1e-100)  # Kish's count
         return SMOOTHING * (self.observed @ share) / units**0.5
@@ -132,6 +153,7 @@ class Scores:
         small unless balance fails and the outcome model must extrapolate.
         """
         gaps = counted * population.share * (population.member - population.ratio)
+        gaps = gaps * (not self.by_design)
         sums = self._weighted_draws(self.outcomes.deviations, gaps, groups)
         if self.bias:
             member = counted * population.share * population.member

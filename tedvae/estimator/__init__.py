@@ -23,6 +23,7 @@ from tedvae.estimator.heterogeneity import Heterogeneity
 from tedvae.estimator.in_pyro import InPyro
 from tedvae.estimator.judging import Judging
 from tedvae.estimator.on_average import OnAverage
+from tedvae.estimator.over_time import OverTime
 from tedvae.settings import PAPER, Settings
 from tedvae.sklearn_protocol import ScikitLearn
 from tedvae.storage import saving
@@ -31,7 +32,16 @@ __all__ = ["TEDVAE", "NotFittedError", "compare"]
 
 
 class TEDVAE(
-    Settings, ByRow, OnAverage, Heterogeneity, Deciding, Describing, Judging, InPyro, ScikitLearn
+    Settings,
+    ByRow,
+    OnAverage,
+    OverTime,
+    Heterogeneity,
+    Deciding,
+    Describing,
+    Judging,
+    InPyro,
+    ScikitLearn,
 ):
     """Treatment effects from observational data or trials, with disentangled latent factors.
 
@@ -105,6 +115,7 @@ class TEDVAE(
         roles: Mapping[Any, str] | None = None,
         weights: Any = None,
         cluster: Any = None,
+        propensity: Any = None,
         checkpoint: str | Path | None = None,
     ) -> Self:
         """Train the model.
@@ -123,6 +134,9 @@ class TEDVAE(
             weights: Sampling weights, as a name or an array.
             cluster: What groups rows that are not independent, likewise. False says that rows
                 which are equal are separate units.
+            propensity: The chances of the arms, if they were randomised. The treated arm's, as a
+                number, a column's name or an array; or a dict from arm to a number or a name, in
+                which one arm may be left out.
             checkpoint: A file. A fit that is killed goes on from it when the call is made again.
 
         Returns:
@@ -139,7 +153,9 @@ class TEDVAE(
         settings, path = Settings(**self.get_params()), Path(checkpoint) if checkpoint else None
         given = {"outcome": outcome, "treatment": treatment, "weights": weights, "cluster": cluster}
         self._fit = None  # an interrupted refit must not answer with the previous data
-        with loaded(settings, data, covariates, control, categorical, roles, **given) as found:
+        with loaded(
+            settings, data, covariates, control, categorical, roles, propensity, **given
+        ) as found:
             self._fit = pipeline.fit_study(settings, *found, checkpoint=path)
         return self
 
@@ -157,7 +173,9 @@ class TEDVAE(
             True
         """
         fit, shuffled = self.state, type(self)(**self.get_params())
-        shuffled._fit = pipeline.refit(fit, placebo.shuffled(fit.study, fit.seed))
+        shuffled._fit = pipeline.refit(
+            fit, placebo.shuffled(fit.study, fit.seed, fit.schema.kind.known)
+        )
         return shuffled.ate(**question)
 
     def save(self, path: str | Path, *, rows: bool = True) -> None:

@@ -1,18 +1,14 @@
 """Set a new model's offsets and scales from data, so that training starts near its goal."""
 
-from collections.abc import Callable
-
-import numpy as np
 import torch
 from pyro import poutine
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.distributions import Distribution
-from torch.nn.utils import parameters_to_vector
 
 from tedvae.data.rows import Rows
 from tedvae.distributions import Gaps
 from tedvae.inference.heterogeneity import effect_scale
+from tedvae.inference.optimise import maximise
 from tedvae.inference.search.stages import Found
 from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Frame, Structured
@@ -21,6 +17,7 @@ from tedvae.model.layers import Shallow, join
 from tedvae.model.posteriors import Correlated, Diagonal
 from tedvae.model.program import Model
 from tedvae.model.sites import Sites
+from tedvae.treatments import balance
 
 MOST_ROWS = 20_000
 Causes = tuple[Tensor, Tensor]  # the means of the two blocks that a head reads
@@ -58,7 +55,8 @@ def calibrate(model: Model, rows: Rows, found: Found | None, times: float) -> No
 def _take_over(model: Model, found: Found, times: float) -> None:
     """What the search has estimated already."""
     model.y_head.offsets[0] = found.outcome.problem.centre
-    model.t_head.offsets.copy_(torch.tensor([one.problem.centre for one in found.treatment]))
+    for output, one in enumerate(found.treatment):
+        model.t_head.offsets[output] = one.problem.centre
     outcome = model.posterior["outcome"]
     assert isinstance(outcome, Correlated) and outcome.weibull is not None
     prior = model.prior["heterogeneity"]()
@@ -115,10 +113,10 @@ def _fit_decoder(model: Model, sites: Sites, x: Tensor) -> None:
 
     if isinstance(decoder.network, Shallow) and "outcome" in model.posterior:
         _regress(decoder, z, x, slopes)
-        _maximise(log_prob, [*decoder.offsets, slopes])
+        maximise(log_prob, [*decoder.offsets, slopes])
         decoder.network.second[:, : z.shape[1]] = slopes
     else:
-        _maximise(log_prob, [*decoder.offsets])
+        maximise(log_prob, [*decoder.offsets])
 
 
 def _regress(decoder: Decoder, z: Tensor, x: Tensor, slopes: Tensor) -> None:
@@ -143,9 +141,11 @@ def _mean_log_prob(given: Distribution, typical: Tensor, values: Tensor, weight:
 
 def _fit_treatment_head(head: TreatmentHead, sites: Sites, z: Causes, rows: Rows) -> None:
     """Its constants, and its offsets unless the search gave them."""
+    if head.known:
+        return
     free = [] if head.routes else [head.offsets]
     free += [] if head.constants is None else [head.constants]
-    _maximise(lambda: _mean_log_prob(head(sites, *z), head.typical, rows.t, rows.weight), free)
+    maximise(lambda: _mean_log_prob(head(sites, *z), head.typical, rows.t, rows.weight), free)
 
 
 def _start_constants(part: Diagonal, unit: float, evidence: float) -> None:
@@ -168,6 +168,7 @@ def _fit_outcome_head(
     offset = model.offset.leak(sites, model.features, rows.x) + model.offset.drawn(sites, rows.x, t)
     # The search guessed the other raw outputs. Where they bend the mean, its location must adapt.
     settled = bool(head.routes) and head.likelihood.location_fixes_mean
+    weight = rows.weight * balance(head.treatment, rows.x, t)
     gain, centre = torch.ones(()), head.offsets[0].clone()
 
     def log_prob() -> Tensor:
@@ -175,38 +176,11 @@ def _fit_outcome_head(
         prior = sum((model.prior[name]().log_prob(v) for name, v in values.items()), stretch)
         location, *others = head.raw(sites.replacing(values), *z, t, offset)
         location = (centre if settled else head.offsets[0]) + gain * (location - head.offsets[0])
-        given = head.likelihood(location, *others)
-        return _mean_log_prob(given, head.typical, y, rows.weight) + prior / evidence
+        given = head.given([location, *others], rows.x)
+        return _mean_log_prob(given, head.typical, y, weight) + prior / evidence
 
     free = [head.offsets, head.constants, constants.start if constants else None]
     free += [gain] if head.routes and not settled else []
-    _maximise(log_prob, [tensor for tensor in free if tensor is not None])
+    maximise(log_prob, [tensor for tensor in free if tensor is not None])
     if head.routes:
         model.posterior.parts["outcome"].gain.copy_(gain)
-
-
-def _maximise(log_prob: Callable[[], Tensor], tensors: list[Tensor]) -> None:
-    """Move `tensors`, in place, to about where `log_prob()` is highest."""
-    if not tensors:
-        return
-    sizes, was_trained = [t.numel() for t in tensors], [t.requires_grad for t in tensors]
-    first = parameters_to_vector(tensors).double().numpy()
-
-    def place(vector: np.ndarray) -> None:
-        for tensor, part in zip(tensors, torch.as_tensor(vector).split(sizes), strict=True):
-            tensor.copy_(part.view_as(tensor))
-
-    def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        place(vector)
-        with torch.enable_grad():
-            value = -log_prob()
-            parts = torch.autograd.grad(value, tensors, materialize_grads=True)
-        gradient = torch.cat([part.flatten() for part in parts])
-        return float(value.nan_to_num(1e30, 1e30)), gradient.nan_to_num().double().numpy()
-
-    for tensor in tensors:
-        tensor.requires_grad_()
-    bounds = np.stack([first - 12, first + 12], 1)
-    place(minimize(loss, first, jac=True, bounds=bounds, tol=1e-6, options={"maxiter": 20}).x)
-    for tensor, trained in zip(tensors, was_trained, strict=True):
-        tensor.requires_grad_(trained).grad = None

@@ -96,7 +96,7 @@ def searched(
 
     treatment, likelihood = variables.treatment, variables.outcome
     network = None
-    if blueprint.treatment_network or not assigned:
+    if blueprint.treatment_network or not (assigned or treatment.known):
         scales = [0.7] * treatment.likelihood.varying
         network = Network(layout, used[0] + used[1], blueprint.treatment_width, scales)
     t_head = TreatmentHead(treatment.likelihood, frames[:2], network, routes(0, assigned)[0])

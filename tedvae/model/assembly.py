@@ -35,6 +35,11 @@ def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> 
     narrow = (kind for j, kind in enumerate(variables.covariates) if j not in blueprint.shares)
     network = parts.decoder(sum(e.dim for e in parts.encoders), sum(k.varying for k in narrow))
 
+    first = len(variables.covariates)
+    for t_head, y_head in zip(parts.t_heads, parts.y_heads, strict=True):
+        t_head.known = variables.treatment.known
+        y_head.columns = slice(first, first + len(variables.outcome.columns))
+
     blocks = {
         "z_t": _built(settings.prior_t, encoder_t.dim),
         "z_c": _built(settings.prior_c, encoder_c.dim),

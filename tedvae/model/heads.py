@@ -14,7 +14,7 @@ from tedvae.model.encoders import Frame, NoFrame
 from tedvae.model.layers import join
 from tedvae.model.scores import Scores
 from tedvae.model.sites import Sites
-from tedvae.treatments import Treatment
+from tedvae.treatments import Known, Treatment
 
 
 class Route(NamedTuple):
@@ -74,7 +74,14 @@ class Head(nn.Module):
 
 
 class TreatmentHead(Head):
-    def forward(self, sites: Sites, z_t: Tensor, z_c: Tensor) -> Distribution:
+    known: Known | None = None  # in a randomised design, t follows these chances and not z
+
+    def forward(
+        self, sites: Sites, z_t: Tensor, z_c: Tensor, x: Tensor | None = None
+    ) -> Distribution:
+        if self.known:
+            logs = self.known(x).to(z_t).log() + z_t.new_zeros(*z_t.shape[:-1], 1)
+            return self.likelihood(*(logs[..., 1:] - logs[..., :1]).unbind(-1))
         scores, learned = self.read(sites, z_t, z_c)
         varying = reduce(add, scores + ([] if learned is None else [learned])).unbind(-2)
         base = self.base()
@@ -88,6 +95,7 @@ class OutcomeHead(Head):
     """
 
     coding: Tensor
+    columns = slice(0)  # those of x that the likelihood reads
 
     def __init__(
         self, treatment: Treatment, coding: Tensor, units: Units, *args: Any, **kwargs: Any
@@ -97,9 +105,20 @@ class OutcomeHead(Head):
         self.register_buffer("coding", coding, persistent=False)
 
     def forward(
-        self, sites: Sites, z_c: Tensor, z_y: Tensor, t: Tensor, offset: Any = 0.0
+        self,
+        sites: Sites,
+        z_c: Tensor,
+        z_y: Tensor,
+        t: Tensor,
+        offset: Any = 0.0,
+        x: Tensor | None = None,
     ) -> Distribution:
-        return self.likelihood(*self.raw(sites, z_c, z_y, t, offset))
+        return self.given(self.raw(sites, z_c, z_y, t, offset), x)
+
+    def given(self, raw: Sequence[Tensor], x: Tensor | None = None) -> Distribution:
+        """That of the rows `x` as they were observed. Without them, that which effects are of:
+        per unit of exposure, or per trial."""
+        return self.likelihood.given(raw, None if x is None else x[:, self.columns])
 
     def raw(self, sites: Sites, z_c: Tensor, z_y: Tensor, t: Tensor, offset: Any) -> list[Tensor]:
         """The likelihood's arguments."""

@@ -14,6 +14,7 @@ from tedvae.model.heads import Head, OutcomeHead, TreatmentHead
 from tedvae.model.offset import Offset
 from tedvae.model.posteriors import GlobalPosterior
 from tedvae.model.sites import GlobalPrior
+from tedvae.treatments import balance
 
 
 @dataclass(eq=False, repr=False)
@@ -89,10 +90,11 @@ class Model(nn.Module):
             z_y = pyro.sample("z_y", p_y)
             pyro.sample("x", self.decoder(z_t, z_c, z_y), obs=self.decoder.covariates(x))
         with plate, poutine.scale(scale=weight * self.treatment_worth):
-            t = observe("t", t, self.t_head, self.aux_t_head, self.alpha_t, sites, z_t, z_c)
-        offset = self.offset(sites, self.features, like, t)
+            t = observe("t", t, self.t_head, self.aux_t_head, self.alpha_t, sites, z_t, z_c, like)
+        causes = sites, z_c, z_y, t, self.offset(sites, self.features, like, t), like
+        weight = weight * balance(self.y_head.treatment, like, t)
         with plate, poutine.scale(scale=weight), poutine.mask(mask=cast(BoolTensor, ~t.isnan())):
-            observe("y", y, self.y_head, self.aux_y_head, self.alpha_y, sites, z_c, z_y, t, offset)
+            observe("y", y, self.y_head, self.aux_y_head, self.alpha_y, *causes)
 
     def guide(
         self,

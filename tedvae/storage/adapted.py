@@ -39,7 +39,10 @@ def supply(fit: Fit) -> None:
     for column, given, values in _columns(fit):
         column.likelihood = given
         if values is not None:
-            column.likelihood = given.adapt(column.decode(values[~values.isnan()].numpy(), True))
+            seen = ~values.isnan()
+            cells = fit.schema.cells(fit.study.rows.x[seen]).double().numpy().T
+            columns = dict(zip(given.columns, cells, strict=False))
+            column.likelihood = given.adapt(column.decode(values[seen].numpy(), True), **columns)
 
 
 def pack(fit: Fit, arrays: Arrays) -> list[dict[str, Any]]:

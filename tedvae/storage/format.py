@@ -37,7 +37,7 @@ from tedvae.storage.codecs import (
     Scalar,
     Text,
 )
-from tedvae.treatments import Arms, Dose
+from tedvae.treatments import Arms, Dose, Known
 
 
 def _all(codec: Codec, keys: str) -> dict[str, Any]:
@@ -51,14 +51,19 @@ LIKELIHOOD.records |= {
     "laplace": Record(likelihoods.Laplace),
     "bernoulli": Record(likelihoods.Bernoulli),
     "categorical": Record(likelihoods.Categorical, levels=PLAIN),
-    "poisson": Record(likelihoods.Poisson),
-    "negative-binomial": Record(likelihoods.NegativeBinomial),
+    "poisson": Record(likelihoods.Poisson, exposure=PLAIN),
+    "negative-binomial": Record(likelihoods.NegativeBinomial, exposure=PLAIN),
+    "binomial": Record(likelihoods.Binomial, trials=PLAIN),
     "gamma": Record(likelihoods.Gamma),
     "log-normal": Record(likelihoods.LogNormal),
     "beta": Record(likelihoods.Beta),
-    "zero-inflated": Record(likelihoods.ZeroInflated, base=LIKELIHOOD),
-    "hurdle": Record(likelihoods.Hurdle, base=LIKELIHOOD),
+    "zero-inflated": Record(likelihoods.ZeroInflated, base=LIKELIHOOD, exposure=PLAIN),
+    "hurdle": Record(likelihoods.Hurdle, base=LIKELIHOOD, exposure=PLAIN),
     "ordinal": Record(likelihoods.Ordinal, levels=Numbers()),
+    "censored": Record(likelihoods.Censored, base=LIKELIHOOD, lower=PLAIN, upper=PLAIN),
+    "survival": Record(
+        likelihoods.Survival, **_all(PLAIN, "event horizon time"), **_all(Numbers(), "edges pooled")
+    ),
 }
 DISTRIBUTIONS = {
     name: Record(kind, **_all(Scalar(), keys))
@@ -108,7 +113,7 @@ COLUMN = OneOf(
         "quantity": Record(
             Quantity,
             likelihood=LIKELIHOOD,
-            **_all(PLAIN, "name centre scale resolution whole dates gaps durations unit"),
+            **_all(PLAIN, "name centre scale resolution whole dates gaps durations unit optional"),
         ),
         "labels": Record(
             Labels,
@@ -117,9 +122,10 @@ COLUMN = OneOf(
         ),
     }
 )
+KNOWN = Record(Known, **_all(Numbers(), "numbers places shares"), **_all(PLAIN, "rest worth"))
 TREATMENT = OneOf(
     {
-        "arms": Record(Arms, size=PLAIN),
+        "arms": Record(Arms, size=PLAIN, known=KNOWN),
         "dose": Record(Dose, knots=Numbers(), **_all(PLAIN, "low high centre reach mass")),
     }
 )

@@ -149,8 +149,9 @@ def test_carried_columns_follow_the_covariates_in_their_own_units():
     fit = read(table, categorical=["ward"], settings=settings)
     assert fit.schema.names == list(decoded(fit)) == ["a"]
     np.testing.assert_array_equal(fit.study.rows.x[:, 1:], table[["years", "ward"]])
-    x, _, unknown = arguments.covariates(fit, table.assign(ward=9))
-    assert x[:, 2].isinf().all() and not unknown
+    with pytest.warns(arguments.UnknownValueWarning, match="600 of 'ward'"):
+        x, _, unknown = arguments.covariates(fit, table.assign(ward=9))
+    assert x[:, 2].isinf().all() and unknown == {"ward": 600}
     assert read(table, ["a", "years"], settings=settings).study.rows.x.shape == (N, 4)
 
 
@@ -166,8 +167,6 @@ def test_other_containers():
     for outcomes in (["y", "a"], table[["y", "a"]]):
         with pytest.raises(DataError, match="outcome must be one column"):
             read(table, outcome=outcomes)
-    with pytest.raises(DataError, match=r"by='a'.*qcut"):
-        arguments.subgroups(fit, None, fit.study, "a")
 
 
 @pytest.mark.parametrize("values", [U.round(2), ROWS % 5 / 4, ROWS % 2], ids=["many", "5", "2"])

@@ -83,4 +83,8 @@ def test_the_documented_formulas_give_each_draw_of_the_effects(shape, tmp_path):
     size = sites["heterogeneity"] / np.sqrt((weights @ outcome["variation"] * weights).sum(1))
     shaped = outcome["pattern"][:count, 1:] * centred[outcome["feature"][:count]]
     effects = sites["average_effect"][:, None] + size[:, None] * weights @ shaped
-    np.testing.assert_allclose(effects, fit.cate_draws(new), rtol=1e-3, atol=0.01)
+    x, arms = fit.state.schema.encode_x(new), fit.state.schema.values([0, 1])[:, None]
+    ((control, treated),) = fit.state.posterior.outcomes(x, arms)
+    resolved = (treated - control).numpy() * fit.state.schema.outcome.scale
+    np.testing.assert_allclose(effects, resolved, rtol=1e-3, atol=0.01)
+    np.testing.assert_allclose(effects.mean(0), fit.cate(new)["mean"], rtol=1e-3, atol=0.01)

@@ -25,7 +25,9 @@ def fit_treatment(
     question: Question, versions: Tensor, links: Links, survey: Solved, rng: np.random.Generator
 ) -> list[Solved]:
     """On everything but the risk factors. Treatment often follows the prognosis, so the outcome's
-    terms are likely ones."""
+    terms are likely ones. Known chances need no regression."""
+    if question.treatment.known:
+        return []
     risks, (_, dictionary, solution) = links.with_role(roles.RISK), survey
     allowed = [source for source in range(len(versions) // VERSIONS) if source not in risks]
     terms = [
@@ -49,7 +51,7 @@ def propensities(
     outcome is adjusted for the second too, though no effect depends on it.
     """
     declared = question.declared_as(roles.INSTRUMENT)
-    link = [LOGISTIC if treatment[0].problem.bounded else IDENTITY]
+    link = [IDENTITY if isinstance(question.treatment, Dose) else LOGISTIC]
     own = [
         derive(*one, link, instruments + declared, question.inputs.covariate) for one in treatment
     ]

@@ -55,6 +55,8 @@ def find_links(
         *(torch.stack(parts).amax(0) for parts in zip(*weighed[:-1], strict=True))
     )
     direct = roles.link_probabilities([to_treatment, weighed[-1]], sources.factors)
+    if question.treatment.known:
+        direct[0], levels[:-1] = 0, [[] for _ in levels[:-1]]
 
     # A source may bear on the outcome only together with others, which the survey can see.
     survey = survey_outcome(problems[-1], count, question.categories, levels.pop(), chains, rng)

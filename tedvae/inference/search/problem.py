@@ -38,6 +38,7 @@ class Problem:
     dispersed: bool  # false if the mean fixes the variance
     noise: Tensor | float = 1.0  # multiplies each row's standard deviation
     uneven: bool = False  # whether it does so by covariates too, and not only by treatment
+    exact: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None  # in place of `linearise`
 
     @classmethod
     def pose(
@@ -84,13 +85,14 @@ class Problem:
     def linear(self) -> bool:
         """Whether the location is the mean itself. If not, a full Newton step can overshoot."""
         probe = torch.tensor([-2.0, 2.0])
-        return torch.allclose(self.moments(probe)[0].diff(), probe.diff(), atol=1e-3)
+        same = torch.allclose(self.moments(probe)[0].diff(), probe.diff(), atol=1e-3)
+        return same and self.exact is None
 
     def mean(self, values: Tensor) -> Tensor:
         return values @ self.weight / self.weight.sum()
 
     def _locate(self, mean: Tensor) -> float:
-        grid = torch.linspace(-15, 15, 3001)
+        grid = torch.linspace(-20, 20, 4001)
         return float(grid[(self.moments(grid)[0] - mean).abs().nan_to_num(torch.inf).argmin()])
 
     @cached_property
@@ -110,9 +112,11 @@ class Problem:
 
     def linearise(self, location: Tensor) -> tuple[Tensor, Tensor]:
         """Pearson residuals at `location`, and how fast each falls as the location rises."""
+        if self.exact:
+            return self.exact(location)
         with torch.enable_grad():
             location = location.detach().requires_grad_()
             mean, variance = self.moments(location)
             (slope,) = torch.autograd.grad(mean.sum(), location)
-        deviation = variance.detach().clamp_min(1e-6).sqrt() * self.noise
+        deviation = (variance.detach().clamp_min(1e-20).sqrt() * self.noise).clamp_min(1e-3)
         return (self.response - mean.detach()) / deviation, slope / deviation

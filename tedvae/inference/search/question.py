@@ -6,10 +6,12 @@ from torch import Tensor
 
 from tedvae.data.inputs import Inputs
 from tedvae.data.rows import Rows
+from tedvae.inference.censoring import FollowUp
+from tedvae.inference.search import responses
 from tedvae.inference.search.problem import Problem
-from tedvae.likelihoods import Likelihood
+from tedvae.likelihoods import Likelihood, Survival
 from tedvae.model.features import Sources
-from tedvae.treatments import Treatment
+from tedvae.treatments import Treatment, balance
 
 MANY_LEVELS = 5  # a column with this many values learns how much they differ
 
@@ -37,8 +39,18 @@ class Question:
         return [Problem.pose(versions, response, rows, kind) for kind, response in pairs]
 
     def of_outcome(self, versions: Tensor) -> Problem:
-        treatment = self.treatment, self.coding
-        return Problem.pose(versions, self.rows.y, self.rows, self.likelihood, treatment)
+        rows, likelihood = self.rows, self.likelihood
+        rows = rows._replace(weight=rows.weight * balance(self.treatment, rows.x, rows.t))
+        problem = Problem.pose(versions, rows.y, rows, likelihood, (self.treatment, self.coding))
+        if likelihood.direct:
+            return problem
+        cells = problem.x[:, len(self.declared) :][:, : len(likelihood.columns)]
+        if isinstance(likelihood, Survival):
+            seen = self.rows.take(problem.rows)
+            follow_up = FollowUp(likelihood, self.treatment, self.inputs, seen, cells[:, 0])
+            return responses.of_times(problem, follow_up)
+        posed = responses.of_censored if likelihood.censored else responses.of_rates
+        return posed(problem, likelihood, cells)
 
     def versions(self, sources: Sources) -> Tensor:
         return sources(self.rows.x, self.inputs(self.rows.x))

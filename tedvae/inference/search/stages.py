@@ -74,7 +74,7 @@ def search(
 
     room = list(dims)
     room[home] -= size + bool(noise)
-    treatment_home = next((side for side in (1, 0) if room[side] >= len(treatment)), -1)
+    treatment_home = next((side for side in (1, 0) if room[side] >= len(treatment) > 0), -1)
     room[treatment_home] -= len(treatment) * (treatment_home >= 0)
     # The model adds the leaks itself, from outside z.
     held = outcome.solution.adding(

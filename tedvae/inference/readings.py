@@ -1,0 +1,42 @@
+"""An outcome that depends on other columns, as a noisy reading of the likelihood's location."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tedvae.likelihoods import Likelihood
+
+
+class Reading(NamedTuple):
+    """Each is (rows,). The mean is the one that effects are of, such as a rate."""
+
+    mean: Tensor
+    slope: Tensor  # of the mean in the location
+    step: Tensor  # in the location, towards the outcome
+    precision: Tensor  # of that step
+    size: Tensor  # how much of the outcome the row shows: its exposure, its trials or the like
+
+
+def _slope(total: Tensor, location: Tensor) -> Tensor:
+    return torch.autograd.grad(total.sum(), location, create_graph=True)[0]
+
+
+@torch.enable_grad()
+def read(likelihood: Likelihood, raw: Sequence[Tensor], y: Tensor, cells: Tensor) -> Reading:
+    """By the outcome's mean and variance, or if it is censored by its log likelihood."""
+    location, *others = (part.detach().double().expand_as(y) for part in raw)
+    location, y = location.clone().requires_grad_(), y.double()
+    mean = likelihood.given([location, *others]).mean
+    seen, slope = likelihood.given([location, *others], cells.double()), _slope(mean, location)
+    if likelihood.censored:
+        pull = _slope(seen.log_prob(y), location)
+        bend = -_slope(pull, location)
+        size = precision = bend.clamp_min(1e-4 * bend.abs().mean())
+        step = pull / precision
+    else:
+        rise = _slope(seen.mean, location).clamp_min(1e-30)
+        step, size = (y - seen.mean) / rise, rise / slope.clamp_min(1e-30)
+        precision = rise.square() / seen.variance.clamp_min(1e-30)
+    return Reading(*(part.detach() for part in (mean, slope, step, precision, size)))
