@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-COMPONENTS = 8
-SWEEPS = 4
+COMPONENTS = 16
+SWEEPS = 2
 SIZES = np.array([0.025, 0.07, 0.2, 0.6])  # of one effect, in standard deviations of a score
-ABSENT = 0.75  # the prior chance that a component is zero
+ABSENT = 0.87  # the prior chance that a component is zero
 KNOTS = np.array([-1.1, -0.55, 0.0, 0.55, 1.1], np.float32)
 KINDS = {"slope": 0.5, "step": 0.25, "bend": 0.1, "product": 0.15}  # prior chances
-MOST_PAIRED = 24
+MOST_PAIRED = 32
 MOST_FEATURES = 120
 
 
