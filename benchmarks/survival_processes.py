@@ -1,7 +1,7 @@
 """Times to an event whose true effects are known.
 
 Each process draws, for covariates x, the chance of treatment, a function from an arm to event
-times, and one from an arm to censoring times. True effects are means over many draws of the times.
+times, and one from an arm to censoring times. True effects are means over quantiles of the times.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 from scipy.stats import beta, norm, poisson
-
-POINTS = 1000  # quantiles of each row's time, whose mean is the truth
 
 
 class Process(NamedTuple):
@@ -198,10 +196,10 @@ def draw(name, rows, seed, covariates=10):
     return table.assign(t=t, time=np.minimum(time, end), event=1 * (time <= end)), process.horizon
 
 
-def truth(name, table, at):
+def truth(name, table, at, points=1000):
     """Each row's effect on the mean time up to the horizon, and on the chance of outliving `at`."""
     process = (TUNING | JUDGED)[name](table.filter(regex=r"^x\d").to_numpy().T)
-    shares = (np.arange(POINTS)[:, None] + 0.5) / POINTS
+    shares = (np.arange(points)[:, None] + 0.5) / points
     control, treated = (process.quantile(arm, shares) for arm in (0, 1))
     gained = treated.clip(max=process.horizon) - control.clip(max=process.horizon)
     return gained.mean(0), (treated > at).mean(0) - (control > at).mean(0)
