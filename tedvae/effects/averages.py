@@ -239,7 +239,8 @@ class Question:
         alone = np.eye(len(scores.assigned))[arms, :, None]
         errors = [model_errors(scores, population, arm, groups) for arm in alone]
         deviations, relearned = np.stack(errors, 1)
-        influence = share * (values - centre)
+        excess = scores.excess(population)[arms]
+        influence = share * (values - centre - excess + ratio * totals(excess)[:, groups])
         return Means(value, influence, deviations, share * ratio, share * member, relearned)
 
     def model_means(self, share: np.ndarray, groups: np.ndarray) -> Means:

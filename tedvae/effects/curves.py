@@ -143,7 +143,8 @@ def _robust(
         if study is fit.training:
             seen, variance = torch.from_numpy(np.stack([y, noise])).float()
             predict = partial(_in_order, drawn)
-            mean, centred = predictions.without_own(fit, predict, seen, variance, drawn.shape[1])
+            both, centred = predictions.without_own(fit, predict, seen, variance, drawn.shape[1])
+            mean = both[1]
         scores = whole.with_outcome(
             y, predictions.Outcomes(mean.double().numpy().clip(0, 1), centred)
         )

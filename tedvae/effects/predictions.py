@@ -22,6 +22,7 @@ LEAST_KEPT_DRAWS = 16
 class Outcomes(NamedTuple):
     mean: np.ndarray  # (arms, rows), in the user's units
     deviations: Tensor  # (arms, some draws, rows): centred draws, in the model's units
+    pull: np.ndarray | float = 0.0  # like `mean`: how far each unit had moved its own, left in
 
 
 class Chances(NamedTuple):
@@ -68,7 +69,8 @@ def outcomes(fit: Fit, study: Study) -> Outcomes:
         centre = chunk.mean(1)
         mean[:, rows] = fit.schema.outcome.to_user(centre.double().numpy())
         deviations[..., rows] = chunk[:, :draws] - centre[:, None]
-    return Outcomes(mean, deviations)
+    pull = np.asarray(trained.pull)[:, source] * seen if trained else 0.0
+    return Outcomes(mean, deviations, pull)
 
 
 def _kept_draws(fit: Fit, rows: int) -> int:
@@ -106,7 +108,8 @@ def _training_outcomes(fit: Fit) -> Outcomes:
     mean, deviations = without_own(
         fit, lambda order: _outcome_draws(fit, rows.x[order]), y, noise, draws
     )
-    return Outcomes(outcome.to_user(mean.double().numpy()).clip(*outcome_range(fit)), deviations)
+    fitted, held_out = outcome.to_user(mean.double().numpy()).clip(*outcome_range(fit))
+    return Outcomes(held_out, deviations, fitted - held_out)
 
 
 def without_own(
@@ -116,25 +119,25 @@ def without_own(
     noise: Tensor,
     draws: int,
 ) -> tuple[Tensor, Tensor]:
-    """The training rows' means without their own `y`, whose variance is `noise`; and some centred
-    draws. `predict` gives (arms, draws, rows) in chunks, for the rows in the order that it asks."""
+    """The training rows' means with and without their own `y`, whose variance is `noise`; and some
+    centred draws. `predict` gives (arms, draws, rows) in chunks, for the rows in a given order."""
     rows, count, clusters = fit.study.rows, len(fit.study.index), assigned_whole(fit.study)
     order, sizes = leave_out.arrange(np.arange(count) if clusters is None else clusters)
     weight = rows.weight * rows.complete * fit.row_weight * balance(fit.schema.kind, rows.x, rows.t)
     precision, y = (weight / noise)[order], y.nan_to_num()[order]
     assigned = assignment(fit, fit.study)
     mean, deviations = (
-        torch.empty(len(assigned), count, dtype=torch.float32),
+        torch.empty(2, len(assigned), count, dtype=torch.float32),
         torch.empty(len(assigned), draws, count, dtype=torch.float32),
     )
-    for _, without, centred in leave_out.held_out(
+    for own, without, centred in leave_out.held_out(
         predict(order),
         assigned[:, order],
         sizes,
         lambda some, own: (y[some] - own, precision[some]),
     ):
         places, order = np.split(order, [without.shape[-1]])
-        mean[:, places], deviations[..., places] = without, centred[:, :draws]
+        mean[..., places], deviations[..., places] = torch.stack([own, without]), centred[:, :draws]
     return mean, deviations
 
 

@@ -88,8 +88,7 @@ class Scores:
 
     @cached_property
     def by_design(self) -> bool:
-        """Whether the weights are known. The scores are then unbiased whatever the predictions,
-        whose errors are in the residuals already."""
+        """Whether the weights are known, so that the scores are unbiased whatever the model."""
         return self.fit.schema.randomised and bool((self.response == 1).all())
 
     @cached_property
@@ -144,6 +143,15 @@ class Scores:
         caused = self.outcomes.mean - (self.bias.mean if self.bias else 0)
         return population.member * caused + population.ratio * self.residuals
 
+    def excess(self, population: Population) -> np.ndarray:
+        """(arms, rows): the part of the scores that a trial's variance does not count.
+
+        A left-out residual holds the model's error beside the noise, and a fitted one holds less
+        than the noise. Halfway is the noise alone, as in HC2 errors. The model's error matters only
+        where chance left the arms unlike, and `unbalanced` counts that.
+        """
+        return (population.ratio - population.member) * self.outcomes.pull / 2 * self.by_design
+
     def unbalanced(
         self, population: Population, counted: np.ndarray, groups: np.ndarray
     ) -> np.ndarray:
@@ -153,7 +161,6 @@ class Scores:
         small unless balance fails and the outcome model must extrapolate.
         """
         gaps = counted * population.share * (population.member - population.ratio)
-        gaps = gaps * (not self.by_design)
         sums = self._weighted_draws(self.outcomes.deviations, gaps, groups)
         if self.bias:
             member = counted * population.share * population.member
@@ -166,7 +173,7 @@ class Scores:
         """Like `unbalanced`, for the weighted training rows. Their noise is in the residuals and
         in the outcome model too, and the product of the two sets of draws is that covariance."""
         trained = predictions.sources(self.fit, self.study) >= 0
-        weights = counted * population.share * population.ratio * trained
+        weights = counted * population.share * population.ratio * trained * (not self.by_design)
         return self._weighted_draws(self.outcomes.deviations, weights, groups)
 
     def _weighted_draws(
