@@ -185,6 +185,7 @@ class Rule:
         gains = [
             replace(self.value, **line[INTERVAL], label=f"Gain over {arm!r} for all")
             for arm, line in self.gains.iterrows()
+            if self.table["arm"].tolist() != [arm]
         ]
         return "\n".join([*lines, *map(repr, [self.value, *gains])])
 
@@ -251,6 +252,21 @@ class Robustness:
         """
         return _e_value(np.max([self.ratio.lower, 1 / self.ratio.upper, 1]))
 
+    @property
+    def sentence(self) -> str:
+        """The two robustness values, in words.
+
+        Examples:
+            >>> fit.robustness().sentence
+        """
+        doubt = "; zero is in its interval already" * (self.interval_value == 0)
+        if self.interval_value > 0:
+            doubt = f"; {number(100 * self.interval_value)}% would bring zero into its interval"
+        return (
+            f"A confounder that explains {number(100 * self.value)}% of what is left of both "
+            f"treatment and outcome would erase the effect{doubt}."
+        )
+
     def adjusted(self, treatment_share: Any, outcome_share: Any) -> tuple[Any, Any, Any]:
         """The effect and its bounds, had a confounder of this strength inflated it.
 
@@ -276,21 +292,16 @@ class Robustness:
         return float(2 * f / (f + np.sqrt(f**2 + 4)))
 
     def __repr__(self) -> str:
-        erase, unsettle = (f"{number(100 * share)}%" for share in (self.value, self.interval_value))
-        doubt = f"{unsettle} would bring zero into its interval"
-        doubt = doubt if self.interval_value else "zero is in its interval already"
-        lines = [
-            f"{self.estimate}.",
-            f"A confounder that explains {erase} of what is left of both treatment and outcome "
-            f"would erase the effect; {doubt}.",
-            f"The E-value is {number(self.e_value)}, and {number(self.interval_e_value)} for the "
-            f"interval. {self.ratio}.",
-        ]
+        lines = [f"{self.estimate}.", self.sentence, f"The E-value is {number(self.e_value)}"]
+        if not np.isnan(self.interval_e_value):
+            lines[-1] += f", and {number(self.interval_e_value)} for the interval"
+        lines[-1] += f". {self.ratio}."
         for (name, strength), line in self.benchmarks.iterrows():
             times = {1: "", 2: "twice "}.get(strength, f"{strength:g} times ")
-            left = f"{number(line['mean'])} ({number(line['lower'])} to {number(line['upper'])})"
-            fate = "cannot exist" if np.isnan(line["mean"]) else f"would leave {left}"
-            lines.append(f"A confounder {times}as strong as {name!r} {fate}.")
+            label = f"A confounder {times}as strong as {name!r}"
+            left = replace(self.estimate, **line[["mean", "lower", "upper"]], label="would leave")
+            fate = "cannot exist" if np.isnan(left.mean) else repr(left).replace(":", "", 1)
+            lines.append(f"{label} {fate}.")
         return "\n".join(lines)
 
 

@@ -273,7 +273,9 @@ class Question:
             clusters,
         )
         known = deviations @ deviations + gradient @ (np.diag(unseen) + means.apart) @ gradient
-        variance, freedom = total_variance(influence, clusters, known)
+        # A subgroup may have few rows in an arm, and their residuals understate its mean's error.
+        arms = None if isinstance(rows, slice) or self.modelled else means.balancing[:, rows] > 0
+        variance, freedom = total_variance(influence, clusters, known, arms)
         effect = float(link(value) @ signs)
         return Contrast(
             effect, variance**0.5, freedom, rows, means.share[rows], influence, deviations

@@ -60,7 +60,7 @@ def project(
     lines = np.transpose([slopes, sd, slopes - margin, slopes + margin]).tolist()
     estimates = (Estimate(*line, freedom=freedom) for line in lines)  # type: ignore[misc]
     table = table_of(estimates, pd.Index(["intercept", *terms], name="term"))
-    p_value = wald.p_value(slopes, sparse.csr_array(influence), covariance, np.eye(len(slopes))[1:])
+    p_value = wald.p_value(slopes, covariance, np.eye(len(slopes))[1:], influence, len(influence))
     return with_test(table, "any slope is not zero", p_value, "there are too few rows or clusters")
 
 

@@ -92,12 +92,12 @@ def ranks(scores: Scores, control: int, treated: int) -> np.ndarray:
     name = f"ranks of {treated} against {control}"
     if name not in kept:
         effects = np.diff(caused(scores)[[control, treated]], axis=0)[0]
-        values = effects if by_fit(scores) else _in_sequence(Sequence(scores), control, treated)
+        values = effects if by_fit(scores) else in_sequence(Sequence(scores), control, treated)
         kept[name] = places(values, scores.weight, np.random.default_rng([scores.fit.seed, 17]))
     return kept[name]
 
 
-def _in_sequence(sequence: Sequence, control: int, treated: int) -> np.ndarray:
+def in_sequence(sequence: Sequence, control: int, treated: int) -> np.ndarray:
     found = np.empty(len(sequence.order))
     for start, end in sequence.blocks():
         rows, effects = sequence.order[:end], sequence.effects(control, treated, start, end)

@@ -38,12 +38,25 @@ def sampling_variance(influence: np.ndarray, clusters: Tensor | None) -> tuple[f
 
 
 def total_variance(
-    influence: np.ndarray, clusters: Tensor | None, posterior: float
+    influence: np.ndarray, clusters: Tensor | None, posterior: float, arms: np.ndarray | None = None
 ) -> tuple[float, float]:
-    """That of sampling plus a `posterior` variance, which counts as known; and the freedom."""
-    sampling, freedom = sampling_variance(influence, clusters)
-    total = sampling + posterior
-    return total, freedom * (total / sampling) ** 2 if sampling > 1e-12 * total else np.inf
+    """That of sampling plus a `posterior` variance, which counts as known; and the freedom.
+
+    `arms`, (2, rows), marks rows that were centred on their own arm's mean. Each arm then has its
+    own degrees of freedom, as in Welch's test, unless some cluster holds both.
+    """
+    parts = [sampling_variance(influence, clusters)]
+    if arms is not None:
+        sums = unit_sums(influence, clusters)
+        first, second = (unit_sums(arm, clusters) > 0 for arm in arms)
+        if not (first & second).any():
+            parts = [sampling_variance(sums[units], None) for units in (first, second)]
+            posterior += np.square(sums[~(first | second)]).sum()
+    sampling, freedom = np.transpose(parts)
+    total = float(sampling.sum() + posterior)
+    if not sampling.sum() > 1e-12 * total:
+        return total, np.inf
+    return total, float(1 / ((sampling / total) ** 2 / freedom).sum())
 
 
 def with_shared_noise(

@@ -40,7 +40,7 @@ def by_subgroup(
     elif len(contrasts) > MOST_TESTED:
         why_not = f"there are over {MOST_TESTED:,}"
     else:
-        p_value, why_not = differ(question, contrasts), "too few subgroups, or too few rows in each"
+        p_value, why_not = differ(question, contrasts), "too few of them have enough rows"
     return with_test(table, "the subgroups differ", p_value, why_not)
 
 
@@ -54,8 +54,9 @@ def lines(
     contrasts: list[Contrast | None] = [None] * len(index)
     lacks, zeros = {}, []
     for code, rows in enumerate(np.split(np.argsort(groups, kind="stable"), sizes.cumsum()[:-1])):
-        if support and (lack := support.lack(rows)):
-            lacks[index[code]] = lack
+        lack = support.lack(rows) if support else ""
+        if lack or not means.share[rows].any():
+            lacks[index[code]] = lack or "no row has both a treatment and a weight"
             continue
         try:
             contrasts[code] = question.contrast(means, measure, code, rows)
@@ -75,7 +76,8 @@ def lines(
             stacklevel=4,
         )
     estimates = (contrast and question.estimate(contrast, measure, level) for contrast in contrasts)
-    return table_of(estimates, index).assign(rows=sizes), contrasts
+    members = np.bincount(groups, means.share > 0, len(index)).astype(int)
+    return table_of(estimates, index).assign(rows=members), contrasts
 
 
 def differ(question: Question, contrasts: list[Contrast]) -> float:
@@ -91,9 +93,11 @@ def differ(question: Question, contrasts: list[Contrast]) -> float:
     influence = sparse.csr_array((values, tuple(places)))
     deviations = np.stack([contrast.deviations for contrast in contrasts])
     covariance = (influence.T @ influence).toarray() + deviations @ deviations.T
-    np.fill_diagonal(covariance, [contrast.sd**2 for contrast in contrasts])
-    means = np.array([contrast.mean for contrast in contrasts])
-    return wald.p_value(means, influence, covariance, np.diff(np.eye(len(means)), axis=0))
+    means, sd, freedom = np.transpose([contrast[:3] for contrast in contrasts])
+    np.fill_diagonal(covariance, sd**2)
+    errors = np.diag(sd * (3 / freedom) ** 0.25)  # one for each, as uneven as all of its units
+    tested = np.diff(np.eye(len(means)), axis=0)
+    return wald.p_value(means, covariance, tested, errors, len(np.unique(places[0])))
 
 
 def refuse_own(

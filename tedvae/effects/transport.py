@@ -35,7 +35,10 @@ def estimate(
     if not question.modelled:
         question = Question(fit, fit.study, pair)
         means = _corrected(question, means, new, odds)
-    found = question.estimate(question.contrast(means, measure), measure, level)
+    contrast = question.contrast(means, measure)
+    if new.clusters is not None and (count := len(new.clusters.unique())) > 1:
+        contrast = contrast._replace(freedom=min(contrast.freedom, count - 1))
+    found = question.estimate(contrast, measure, level)
     return replace(found, label=f"{averages.title(fit, labels, measure)} in the new population")
 
 
@@ -92,7 +95,8 @@ def _corrected(question: Question, model: Means, new: Study, odds: np.ndarray) -
     )
     return means._replace(
         value=means.value + model.value,
-        deviations=means.deviations + model.deviations[:, :kept] * (draws / kept) ** 0.5,
+        # What is unbalanced: the population's predictions, less the weighted rows'.
+        deviations=model.deviations[:, :kept] * (draws / kept) ** 0.5 - means.relearned,
         share=shares(everyone.share * odds),
         apart=np.array([[low, (both - low - high) / 2], [(both - low - high) / 2, high]]),
     )

@@ -1,18 +1,16 @@
 """One test of several estimates at once."""
 
 import numpy as np
-from scipy import sparse, special
-
-CHUNK_CELLS = 2**22
+from scipy import special
 
 
 def p_value(
-    values: np.ndarray, influence: sparse.csr_array, covariance: np.ndarray, tested: np.ndarray
+    values: np.ndarray, covariance: np.ndarray, tested: np.ndarray, errors: np.ndarray, units: int
 ) -> float:
-    """Against `tested @ values == 0`. `influence` is (units, values), and is part of `covariance`.
+    """Against `tested @ values == 0`, where `covariance` is estimated from so many `units`.
 
-    Wald's statistic is too large where the covariance rests on few units. So it is read as
-    Hotelling's, whose degrees of freedom follow from how unevenly the units contribute.
+    Wald's statistic is too large where a few units make up most of the covariance. So it is read
+    as Hotelling's, whose freedom follows from the fourth powers of `errors`, (units, values).
     """
     count, covariance = len(tested), tested @ covariance @ tested.T
     if not count or not np.isfinite(covariance).all() or not covariance.diagonal().all():
@@ -21,11 +19,8 @@ def p_value(
     if np.linalg.matrix_rank(covariance / sd / sd[:, None], hermitian=True) < count:
         return np.nan
     precision = tested.T @ np.linalg.solve(covariance, tested)
-    influence = influence[np.diff(influence.indptr) > 0]
-    units, size = influence.shape[0], max(CHUNK_CELLS // len(values), 1)
-    parts = (influence[first : first + size] for first in range(0, units, size))
-    fourth = sum(np.square(part.multiply(part @ precision).sum(1)).sum() for part in parts)
-    freedom = min(1.5 * count * (count + 1) / max(fourth, 1e-300), units - 1)
+    fourth = np.square((errors @ precision * errors).sum(1)).sum()
+    freedom = min(1.5 * count * (count + 1) / max(fourth, 1e-100), units - 1, 1e7)
     if freedom < count:
         return np.nan
     left = freedom - count + 1

@@ -25,6 +25,11 @@ def named(fit: Fit, data: Any, rows: Study, given: Any, argument: str) -> list[p
     if not keys:
         raise DataError(f"{argument}= names no column.")
     for name in filter(is_name, keys):
+        if name in (fit.schema.outcome.name, fit.schema.treatment.name):
+            raise DataError(
+                f"{argument}={name!r} is the outcome or the treatment. Use only what was measured "
+                "before the treatment."
+            )
         if name not in frame:
             raise DataError(
                 f"{argument}={name!r} is no covariate. {nearest(name, frame.columns)} "
@@ -43,29 +48,31 @@ def _is_amount(fit: Fit, rows: Study, values: pd.Series) -> bool:
     return values.dtype.kind in "iufmM"
 
 
-def subgroups(fit: Fit, data: Any, rows: Study, by: Any, bins: Any) -> tuple[np.ndarray, pd.Index]:
-    """Each row's subgroup as a code, and the subgroups' labels."""
+def subgroups(
+    fit: Fit, data: Any, rows: Study, by: Any, bins: Any, members: np.ndarray
+) -> tuple[np.ndarray, pd.Index]:
+    """Each row's subgroup as a code, and the subgroups' labels. Bands divide the `members`."""
     columns = named(fit, data, rows, by, "by")
     for place, values in enumerate(columns):
         many = values.nunique() > (MOST_VALUES if bins is None else 2)
         if bins is not False and many and _is_amount(fit, rows, values):
-            columns[place] = bands(values, BANDS if bins is None else bins)
+            columns[place] = bands(values, BANDS if bins is None else bins, members)
     grouped = pd.DataFrame(index=rows.index).groupby(columns, dropna=False, observed=True)
     return grouped.ngroup().to_numpy(copy=True), grouped.size().index
 
 
-def bands(values: pd.Series, bins: Any) -> pd.Series:
+def bands(values: pd.Series, bins: Any, members: np.ndarray) -> pd.Series:
     """`bins` counts bands of equal size, or lists where they end. Labels give each one's range."""
-    seen = values.dropna()
+    seen, sample = values.dropna(), values[members].dropna()
     if isinstance(bins, int | np.integer) and bins > 1:
-        cuts = seen.quantile(np.arange(1, int(bins)) / int(bins), interpolation="lower")
+        cuts = sample.quantile(np.arange(1, int(bins)) / int(bins), interpolation="lower")
         # Where most rows have the highest value, a cut there would leave a single band.
-        cuts = cuts.where(cuts < seen.max(), seen[seen < seen.max()].max())
+        cuts = cuts.where(cuts < sample.max(), sample[sample < sample.max()].max())
     elif np.ndim(bins) == 1 and len(bins):
         cuts = pd.Series(pd.to_datetime(bins) if values.dtype.kind == "M" else list(bins))
     else:
         raise ValueError(f"bins must be a count above 1, a list of cuts or False, not {bins!r}.")
-    places = pd.Index(cuts).unique().sort_values().searchsorted(seen)
+    places = pd.Index(cuts).dropna().unique().sort_values().searchsorted(seen)
     codes = np.full(len(values), -1)
     codes[values.notna().to_numpy()] = np.unique(places, return_inverse=True)[1]
     ranges = seen.groupby(places).agg(["min", "max"]).to_numpy(object)

@@ -56,7 +56,8 @@ class OnAverage(Fitted):
 
         Returns:
             An `Estimate`. With `by`, a DataFrame by subgroup of `mean`, `sd`, `lower`, `upper`,
-                `p_value` and `rows`, whose `attrs["p_value"]` tests whether the subgroups differ.
+                `p_value` and the `rows` averaged over. Its `attrs["p_value"]` tests whether the
+                subgroups differ.
 
         Raises:
             OverlapError: If too many rows have no comparable row in the other arm.
@@ -82,8 +83,10 @@ class OnAverage(Fitted):
         study = arguments.study(fit, data, **observed)
         if by is None:
             return averages.estimate(fit, study, treated, control, target, measure, level)
-        groups, index = columns.subgroups(fit, data, study, by, bins)
-        pair = fit.schema.pair(treated, control)[1]
+        pair, members = fit.schema.pair(treated, control)[1], study.rows.population > 0
+        if fit.schema.has_arms and target in ("control", "treated"):
+            members &= study.rows.t == pair[int(target == "treated")]
+        groups, index = columns.subgroups(fit, data, study, by, bins, members.numpy())
         subgroups.refuse_own(fit, study, pair, groups, index, by)
         return subgroups.by_subgroup(fit, study, pair, groups, index, target, measure, level)
 
