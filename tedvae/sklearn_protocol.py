@@ -10,9 +10,27 @@ from tedvae.settings import Settings
 
 class ScikitLearn:
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's settings, by name.
+
+        Args:
+            deep: For scikit-learn. No setting has parameters of its own.
+
+        Examples:
+            >>> TEDVAE(members=4).get_params()["members"]
+            4
+        """
         return {field.name: getattr(self, field.name) for field in fields(Settings)}
 
     def set_params(self, **params: Any) -> Self:
+        """Change settings for the next `fit`, and return this object.
+
+        Args:
+            **params: Settings of the constructor.
+
+        Examples:
+            >>> TEDVAE().set_params(members=4)
+            TEDVAE(members=4)
+        """
         for name, value in params.items():
             if name not in self.get_params():
                 raise ValueError(
@@ -31,7 +49,11 @@ class ScikitLearn:
         return Tags(estimator_type=None, target_tags=TargetTags(required=True), input_tags=inputs)
 
     def get_metadata_routing(self) -> Any:
-        """Ask for every argument of `fit` and `score` beyond scikit-learn's X and y."""
+        """Ask for every argument of `fit` and `score` beyond scikit-learn's X and y.
+
+        Examples:
+            >>> request = TEDVAE().get_metadata_routing()
+        """
         from sklearn.utils.metadata_routing import MetadataRequest
 
         request = MetadataRequest(owner=type(self).__name__)

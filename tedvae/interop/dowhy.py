@@ -43,8 +43,16 @@ class _Estimate(CausalEstimate):
 class TEDVAEEstimator(CausalEstimator):
     """Adjusts for the estimand's backdoor variables and the effect modifiers.
 
-    The options are the keywords of `TEDVAE`, alone or as the dict `settings`; those of its `fit`,
-    such as `control` and `cluster`; and those of `CausalEstimator`.
+    Args:
+        identified_estimand: What DoWhy's `identify_effect` gives.
+        **options: The keywords of `TEDVAE`, alone or as the dict `settings`; those of its `fit`,
+            such as `control` and `cluster`; and those of `CausalEstimator`.
+
+    Examples:
+        >>> from dowhy import CausalModel
+        >>> model = CausalModel(df[:300], "coached", "kg_lost", common_causes=["age", "bmi"])
+        >>> method = "backdoor.tedvae.interop.dowhy.TEDVAEEstimator"
+        >>> model.estimate_effect(model.identify_effect(), method_name=method).value
     """
 
     # Hundreds of refits, which DoWhy asks of the estimator and then again of the estimate.

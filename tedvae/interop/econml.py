@@ -13,10 +13,21 @@ Interval = tuple[np.ndarray, np.ndarray]
 
 
 class EconML:
-    """`X` is a DataFrame, or an array whose columns are the covariates in the order fitted.
+    """A fit with the methods of an EconML estimator, whose arguments they take.
 
-    `T0` and `T1` are arms or doses. EconML's tools number the arms from 0, so where the arms have
-    text labels, a number means a position in `fit.state.schema.arms`.
+    `X` is a DataFrame, or an array whose columns are the covariates in the order fitted. `T0` and
+    `T1` are arms or doses, for all rows or for each. EconML's tools number the arms from 0, so
+    where the arms have text labels, a number means a position in `fit.state.schema.arms`. `alpha`
+    is 1 less an interval's level.
+
+    Args:
+        fit: A fitted `TEDVAE`.
+
+    Examples:
+        >>> from tedvae.interop.econml import EconML
+        >>> EconML(fit).effect(new).shape
+        (500,)
+        >>> lower, upper = EconML(fit).effect_interval(new, alpha=0.1)
     """
 
     _d_y = ()  # the shape of one row's outcome, which the policy interpreter reads
@@ -27,13 +38,16 @@ class EconML:
     # Between two treatments
 
     def effect(self, X: Any, *, T0: Any = 0, T1: Any = 1) -> np.ndarray:
+        """Each row's effect of `T1` against `T0`."""
         return self._cate(X, T0, T1)["mean"].to_numpy(copy=True)
 
     def effect_interval(self, X: Any, *, T0: Any = 0, T1: Any = 1, alpha: float = 0.05) -> Interval:
+        """The lower and the upper bounds of `effect`."""
         table = self._cate(X, T0, T1, alpha)
         return table["lower"].to_numpy(copy=True), table["upper"].to_numpy(copy=True)
 
     def effect_inference(self, X: Any, *, T0: Any = 0, T1: Any = 1) -> Any:
+        """`effect` with its standard errors, as EconML's inference results."""
         table = self._cate(X, T0, T1)
         return _inference(table["mean"].to_numpy(), table["sd"].to_numpy(), None)
 
@@ -42,9 +56,11 @@ class EconML:
         return float(self.effect(X, T0=T0, T1=T1).mean())
 
     def ate_interval(self, X: Any, *, T0: Any = 0, T1: Any = 1, alpha: float = 0.05) -> Interval:
+        """The bounds of `ate`, from EconML's upper bound on its standard error."""
         return self.ate_inference(X, T0=T0, T1=T1).conf_int_mean(alpha=alpha)
 
     def ate_inference(self, X: Any, *, T0: Any = 0, T1: Any = 1) -> Any:
+        """`ate` as EconML's population summary."""
         return self.effect_inference(X, T0=T0, T1=T1).population_summary()
 
     # Per unit of treatment
@@ -57,20 +73,25 @@ class EconML:
         return self._marginal(X)["mean"]
 
     def const_marginal_effect_interval(self, X: Any, *, alpha: float = 0.05) -> Interval:
+        """The lower and the upper bounds of `const_marginal_effect`."""
         effects = self._marginal(X, alpha)
         return effects["lower"], effects["upper"]
 
     def const_marginal_effect_inference(self, X: Any) -> Any:
+        """`const_marginal_effect` as EconML's inference results."""
         effects = self._marginal(X)
         return _inference(effects["mean"], effects["sd"], effects["mean"][0].size)
 
     def const_marginal_ate(self, X: Any) -> np.ndarray:
+        """The mean of `const_marginal_effect` over the rows."""
         return self.const_marginal_effect(X).mean(0)
 
     def const_marginal_ate_interval(self, X: Any, *, alpha: float = 0.05) -> Interval:
+        """The bounds of `const_marginal_ate`."""
         return self.const_marginal_ate_inference(X).conf_int_mean(alpha=alpha)
 
     def const_marginal_ate_inference(self, X: Any) -> Any:
+        """`const_marginal_ate` as EconML's population summary."""
         return self.const_marginal_effect_inference(X).population_summary()
 
     def marginal_effect(self, T: Any, X: Any) -> np.ndarray:
