@@ -8,19 +8,19 @@ import torch
 from scipy.special import chdtrc, ndtr, ndtri
 from torch import Tensor
 
-from tedvae.criticism import blocks
+from tedvae.criticism import blocks, robustness
 from tedvae.criticism.ridge import residuals_on
 from tedvae.data.cells import listed
 from tedvae.data.propensity import MISMATCH
 from tedvae.data.rows import known
 from tedvae.data.study import Study
 from tedvae.effects import predictions
+from tedvae.effects.averages import Question
 from tedvae.effects.overlap import supported_targets, unsupported
 from tedvae.effects.readings import in_model_units
 from tedvae.effects.sampling import sampling_variance
 from tedvae.effects.scores import Scores
 from tedvae.inference.svi import USUAL_STEPS
-from tedvae.results import number
 from tedvae.state import Fit
 
 MOST_ROWS = 100_000
@@ -92,7 +92,7 @@ def _lines(fit: Fit, study: Study, scores: Scores | None, pair: Tensor) -> dict[
         lines["overlap"] = dose_overlap(t, study.rows.t.numpy())
     lines["heterogeneity"] = heterogeneity(fit, study, y, t)
     lines["unmeasured confounding"] = (
-        RANDOMISED if fit.schema.randomised else sensitivity(study, y, t)
+        RANDOMISED if fit.schema.randomised else sensitivity(Question(fit, study, pair, scores))
     )
     return lines
 
@@ -254,20 +254,10 @@ def heterogeneity(fit: Fit, study: Study, y: np.ndarray, t: np.ndarray) -> Line:
     )
 
 
-def sensitivity(study: Study, y: np.ndarray, t: np.ndarray) -> Line:
-    """The robustness value of Cinelli and Hazlett (2020), for the overlap-weighted effect."""
-    slope, error = _slope(study, y, t)
-    weight = study.rows.weight.numpy()
-    ratio = (weight @ t**2 / max(weight @ (y - slope * t) ** 2, 1e-300)) ** 0.5
-
-    def needed(effect: float) -> float:
-        f = max(effect, 0) * ratio
-        return 2 * f / (f + (f**2 + 4) ** 0.5)
-
-    erase, unsettle = needed(abs(slope)), needed(abs(slope) - 1.96 * error)
-    detail = (
-        f"A confounder that explains {number(100 * erase)}% of what is left of both treatment and "
-        f"outcome would erase the effect; {number(100 * unsettle)}% would bring zero into its "
-        "interval."
-    )
-    return _judged(erase, unsettle < 0.03, detail, "Even a weak one could explain it.")
+def sensitivity(question: Question) -> Line:
+    """The robustness value of `TEDVAE.robustness`, for the widest population that is supported."""
+    scores = question.scores
+    target = [*supported_targets(scores, *question.arms), "overlap"][0] if scores else "all"
+    found = robustness.without_benchmarks(question, robustness.Compared.of(question), target, 0.95)
+    fragile = np.fmin(found.value, found.interval_value) < 0.03
+    return _judged(found.value, fragile, found.sentence, "Even a weak one could explain it.")

@@ -60,7 +60,7 @@ def test_effect_calibration_fires_when_the_effect_is_otherwise(fit):
 def test_the_robustness_value_matches_its_formula(fit, table):
     chance = 1 / (1 + np.exp((50 - table.age) / 10))
     variance = (chance * (1 - chance)).mean()
-    f = 2 * (variance / (1 + variance)) ** 0.5  # the effect varies with unit variance
+    f = 2 * variance**0.5  # the noise has unit variance
     expected = (np.sqrt(f**4 + 4 * f**2) - f**2) / 2
     assert fit.diagnose().loc["unmeasured confounding", "value"] == pytest.approx(
         expected, abs=0.04
