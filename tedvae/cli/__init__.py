@@ -31,7 +31,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error is already
-    options = parser.build().parse_args(arguments)
+    options = parser.parse(arguments)
     try:
         with signals.raising(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)

@@ -9,23 +9,35 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from tqdm import tqdm
 
-from tedvae import UnknownValueWarning, __version__, datasets, likelihoods, metrics
-from tedvae.cli import files, folder, output, signals, stata
-from tedvae.cli.parser import LIKELIHOODS
+from tedvae import UnknownValueWarning, __version__, datasets, metrics
+from tedvae.cli import files, folder, output, question, signals, stata
 from tedvae.cli.spelling import Spelling
 from tedvae.data import cells
 from tedvae.effects import headline
 from tedvae.estimator import TEDVAE
-from tedvae.results import INTERVAL, critical_value
+from tedvae.results import INTERVAL, critical_value, number
 from tedvae.storage.atomic import replacing
 
+if TYPE_CHECKING:
+    from tedvae.report.page import Page
+
 Result = tuple[str, dict[str, Any]]
-NO_BEARING_ON_TRAINING = ("out", "keep", "level", "overwrite", "json", "quiet", "without_rows")
+ASKED = ("by", "target", "measure", "level")  # of the report
+NO_BEARING_ON_TRAINING = (
+    *ASKED,
+    "at_time",
+    "out",
+    "keep",
+    "overwrite",
+    "json",
+    "quiet",
+    "without_rows",
+)
 
 
 def demo(options: Namespace) -> Result:
@@ -53,22 +65,23 @@ def demo(options: Namespace) -> Result:
 
 
 def fit(options: Namespace) -> Result:
-    from tedvae.cli import report
+    from tedvae import report
 
     paths = {name: options.out / file for name, file in folder.OUTPUTS.items()}
+    tables = {name: options.out / folder.TABLES / f"{name}.csv" for name in report.TABLES}
     source = _source(options, _labels_for_fit(options))
     with folder.claimed(options.out):
-        _check_output(paths.values(), [options.file], options)
-        data, arguments, rows = _study(source, options)
-        likelihood = options.likelihood and getattr(likelihoods, LIKELIHOODS[options.likelihood])()
+        _check_output([*paths.values(), *tables.values()], [options.file], options)
+        data, rows = _study(source, options)
         untrained = TEDVAE(
-            likelihood=likelihood,
+            likelihood=question.likelihood(options),
             treatment_kind=options.treatment_kind,
             letter_case=options.letter_case,
             random_state=options.seed,
             device=options.device,
             progress=_progress(options),
         )
+        arguments = question.arguments(options)
         with folder.trained(
             options.out,
             _digest(source, options),
@@ -76,51 +89,50 @@ def fit(options: Namespace) -> Result:
             options.device,
             options.overwrite,
         ) as model:
-            findings = report.Findings(model, options.level)
-            page = report.render(findings, options.file.name)
+            model = model if options.at_time is None else model.at_time(options.at_time)
+            findings = report.Findings(model, **{name: getattr(options, name) for name in ASKED})
+            page = report.compose(findings, options.file.name)
             chunks = [rows] if rows else _chunks(source, model, options)
-            pairs = headline.default_pairs(model.state)
-            _publish(
-                model, _effects(model, chunks, pairs, options, Counter()), page, paths, options
+            effects = _effects(
+                model, chunks, headline.default_pairs(model.state), options, Counter()
             )
+            _publish(model, effects, page, paths, tables, options)
 
-    doubts = findings.diagnostics[findings.diagnostics["verdict"] == "warning"]["detail"]
-    lines = [repr(findings.summary), *(f"Warning: {detail}" for detail in doubts)]
-    lines.append(f"Wrote {', '.join(map(str, paths.values()))}")
+    lines = [repr(findings.summary), *(f"Warning: {doubt}" for doubt in page.warnings)]
+    if "subgroups" in page.tables:
+        lines += ["", page.tables["subgroups"].to_string(float_format=number), ""]
+    lines.append(
+        f"Wrote {', '.join(map(str, paths.values()))}, and {len(page.tables)} tables in "
+        f"{options.out / folder.TABLES}"
+    )
     result = {
-        "effects": _records(pd.DataFrame([answer.record() for answer in findings.answers])),
+        "effects": _records(page.tables["answers"].reset_index()),
         "summary": findings.summary,
-        "columns": _records(findings.columns.reset_index()),
-        "roles": _records(findings.roles.reset_index()),
+        "columns": _records(model.columns().reset_index()),
+        "roles": _records(model.roles().reset_index()),
         "diagnostics": _records(findings.diagnostics.reset_index()),
         "files": {name: str(path) for name, path in paths.items()},
+        "tables": {name: str(tables[name]) for name in page.tables},
     }
+    if "subgroups" in page.tables:
+        result["subgroups"] = _records(page.tables["subgroups"].reset_index())
     return "\n".join(lines), result
 
 
-def _study(
-    source: files.Source, options: Namespace
-) -> tuple[Any, dict[str, Any], files.Chunk | None]:
-    """The data and the other arguments of `fit`; and the rows, unless they are streamed."""
-    design = {
-        name: getattr(options, name) for name in ("outcome", "treatment", "weights", "cluster")
-    }
-    needed, covariates = [name for name in design.values() if name], options.covariates
-    exclude = [name for name in options.exclude if name not in needed]
-    if covariates != "all":
-        covariates = [name for name in covariates if name not in options.exclude]
-        needed, exclude = needed + covariates, []
-    arguments = design | {
-        "covariates": covariates,
-        "control": options.control,
-        "categorical": options.categorical,
-        "roles": options.roles,
-    }
+def _study(source: files.Source, options: Namespace) -> tuple[Any, files.Chunk | None]:
+    """The data for `fit`; and the rows, unless they are streamed."""
+    needed = [*question.design_columns(options), *question.proxy_columns(options)]
+    everything = options.covariates == "all"
+    exclude = [name for name in options.exclude if everything and name not in needed]
+    needed += [] if everything else question.arguments(options)["covariates"]
     if source.kind in files.PARQUET:
         source.dataset(options.keep)  # a misspelt name fails now, not after the training
-        return source.dataset(needed, exclude), arguments, None
-    rows = source.whole(needed, options.keep, exclude if covariates == "all" else None)
-    return rows.values, arguments, rows
+        dataset = source.dataset(needed, exclude)
+        question.check_subgroups(options, dataset.schema.names)
+        return dataset, None
+    rows = source.whole(needed, options.keep, exclude if everything else None)
+    question.check_subgroups(options, list(rows.values))
+    return rows.values, rows
 
 
 def _digest(source: files.Source, options: Namespace) -> str:
@@ -132,21 +144,27 @@ def _digest(source: files.Source, options: Namespace) -> str:
 def _publish(
     model: TEDVAE,
     effects: Iterable[pd.DataFrame],
-    page: str,
+    page: "Page",
     paths: dict[str, Path],
+    tables: dict[str, Path],
     options: Namespace,
 ) -> None:
     """No file takes its place until all are written, and then nothing comes between them."""
     with ExitStack() as outputs:
 
-        def partial(name: str) -> Path:
-            return outputs.enter_context(replacing(paths[name], overwrite=options.overwrite))
+        def partial(path: Path) -> Path:
+            return outputs.enter_context(replacing(path, overwrite=options.overwrite))
 
-        output.write(effects, partial("effects"))
-        partial("report").write_text(page, encoding="utf-8")
-        model.save(partial("fit"), rows=not options.without_rows)
+        output.write(effects, partial(paths["effects"]))
+        partial(paths["report"]).write_text(page.html(), encoding="utf-8")
+        model.save(partial(paths["fit"]), rows=not options.without_rows)
+        (options.out / folder.TABLES).mkdir(exist_ok=True)
+        for name, table in page.tables.items():
+            output.write([table], partial(tables[name]))
         with signals.postponed():
             outputs.close()
+            for name in tables.keys() - page.tables.keys() if options.overwrite else ():
+                tables[name].unlink(missing_ok=True)  # it would pass for a table of this run
 
 
 def predict(options: Namespace) -> Result:
@@ -221,12 +239,13 @@ def _source(options: Namespace, use_labels: stata.Choice) -> files.Source:
 
 def _labels_for_fit(options: Namespace) -> stata.Choice:
     """Outcomes, weights and doses keep their numbers. Only no and yes outrank an outcome's."""
+    numeric = question.numeric_columns(options)
 
     def use_labels(name: str, labels: list[str | None]) -> bool:
-        if name == options.outcome:
+        if name in (options.outcome, options.event):
             return len(labels) == 2 and {cells.truth(label) for label in labels} == {0, 1}
         dose = name == options.treatment and options.treatment_kind == "dose"
-        return None not in labels and name != options.weights and not dose
+        return None not in labels and name not in numeric and not dose
 
     return use_labels
 

@@ -12,6 +12,7 @@ from tedvae.estimator import TEDVAE
 from tedvae.storage.atomic import replacing
 
 OUTPUTS = {"fit": "fit.tedvae", "effects": "effects.csv", "report": "report.html"}
+TABLES = "tables"
 CHECKPOINT = "checkpoint.tedvae"
 TRAINED = f"trained-{'[0-9a-f]' * 12}.tedvae"
 PARTIAL = f".{'[0-9a-f]' * 8}.*"
@@ -22,13 +23,16 @@ def claimed(folder: Path) -> Iterator[None]:
     """Make the folder and keep other runs out of it. If it is new and stays empty, it goes."""
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(f"{folder} is a file. Name a folder with --out.")
+    if (folder / TABLES).is_file():
+        raise FileExistsError(f"{folder / TABLES} is a file. Move it, or choose another --out.")
     created = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"Cannot write in {folder}. Choose another --out.")
     with _locked(folder):
-        for name in (*OUTPUTS.values(), CHECKPOINT, TRAINED):
-            for path in folder.glob(PARTIAL + name):  # of a run that was killed outright
+        partials = [PARTIAL + name for name in (*OUTPUTS.values(), CHECKPOINT, TRAINED)]
+        for pattern in (*partials, f"{TABLES}/{PARTIAL}.csv"):
+            for path in folder.glob(pattern):  # of a run that was killed outright
                 path.unlink()
         try:
             yield

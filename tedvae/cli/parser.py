@@ -1,11 +1,13 @@
 """The commands and their options. It imports nothing heavy, so that --help is instant."""
 
 import argparse
-import csv
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from tedvae import __version__
+from tedvae.cli import values
+from tedvae.cli.values import names
 
 LIKELIHOODS = {
     "normal": "Normal",
@@ -21,7 +23,22 @@ LIKELIHOODS = {
     "hurdle": "Hurdle",
     "ordinal": "Ordinal",
 }
+COUNTS = ("poisson", "negative-binomial", "zero-inflated", "hurdle")
+TARGETS = ("all", "treated", "control", "overlap")
+MEASURES = ("difference", "ratio", "risk_ratio", "odds_ratio")
+NEEDS = [
+    ("event", "horizon"),
+    ("horizon", "event"),
+    ("at-time", "event"),
+    ("reliability", "proxies"),
+]
+EXCLUDES = {
+    "cluster": ["no-cluster"],
+    "event": ["likelihood", "exposure", "trials", "lower-limit", "upper-limit"],
+    "trials": ["likelihood", "exposure", "lower-limit", "upper-limit"],
+}
 FILE = "a .csv, .tsv, .parquet, .xlsx or .dta file, or a folder of Parquet files"
+Group = argparse._ArgumentGroup
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,25 +46,35 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
 
-def names(text: str) -> list[str]:
-    """Names between commas. One with a comma in it goes in double quotes."""
-    cells = next(csv.reader([text], skipinitialspace=True), [])
-    return list(dict.fromkeys(cell.strip() for cell in cells if cell.strip()))
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = build()
+    options = parser.parse_args(arguments)
+    if options.command == "fit":
+        if conflict := _conflict(options):
+            parser.exit(2, f"tedvae fit: error: {conflict} (see tedvae fit --help)\n")
+        factors = dict(options.proxies or [])
+        options.proxies = factors.get(None, factors) or None
+        options.covariates = options.covariates or []
+    return options
 
 
-def _covariates(text: str) -> list[str] | str:
-    return text if text == "all" else names(text)
-
-
-def _roles(text: str) -> dict[str, str]:
-    roles: dict[str, str] = {}
-    for pair in names(text):
-        name, _, role = (part.strip() for part in pair.rpartition("="))
-        if not name or not role:
-            raise argparse.ArgumentTypeError(f"write {pair!r} as NAME=ROLE, such as age=confounder")
-        if roles.setdefault(name, role) != role:
-            raise argparse.ArgumentTypeError(f"{name!r} has two roles")
-    return roles
+def _conflict(options: argparse.Namespace) -> str:
+    """What is wrong with the options of `fit` taken together, if anything."""
+    given = {name.replace("_", "-") for name, value in vars(options).items() if value is not None}
+    if not given & {"covariates", "proxies"}:
+        return "the following arguments are required: --covariates"
+    for option, other in NEEDS:
+        if option in given and other not in given:
+            return f"--{option} needs --{other}"
+    for option, others in EXCLUDES.items():
+        for other in (other for other in others if {option, other} <= given):
+            return f"--{option} cannot go with --{other}"
+    if "exposure" in given and options.likelihood not in (None, *COUNTS):
+        return f"--exposure needs a --likelihood for counts: {', '.join(COUNTS)}"
+    factors = [name for name, _ in options.proxies or []]
+    if len(set(factors)) < len(factors) or (None in factors and len(factors) > 1):
+        return "with several --proxies, give each factor a name of its own: FACTOR=A,B,C"
+    return ""
 
 
 def build() -> argparse.ArgumentParser:
@@ -73,48 +100,22 @@ def build() -> argparse.ArgumentParser:
     fit.add_argument("--outcome", required=True, metavar="Y", help="the outcome's column")
     fit.add_argument(
         "--covariates",
-        type=_covariates,
-        required=True,
+        type=values.covariates,
         metavar="A,B",
-        help="columns measured before the treatment, or 'all'",
+        help="columns measured before the treatment, or 'all'; required, unless there are "
+        "--proxies",
     )
     fit.add_argument(
         "--out",
         required=True,
         type=Path,
         metavar="DIR",
-        help="the folder for fit.tedvae, effects.csv and report.html",
+        help="the folder for fit.tedvae, effects.csv, report.html and tables/",
     )
-    fit.add_argument(
-        "--exclude", type=names, default=[], metavar="A,B", help="columns to leave out of 'all'"
-    )
-    fit.add_argument(
-        "--categorical",
-        type=names,
-        metavar="A,B",
-        help="covariates to read as labels, such as site numbers",
-    )
-    fit.add_argument(
-        "--roles",
-        type=_roles,
-        metavar="A=ROLE,B=ROLE",
-        help="roles that you know, such as age=confounder,distance=instrument",
-    )
-    fit.add_argument(
-        "--control", metavar="LABEL", help="the control arm, unless it is 0, False or no"
-    )
-    fit.add_argument("--treatment-kind", choices=["arms", "dose"], help="for a few numeric values")
-    fit.add_argument(
-        "--likelihood",
-        choices=LIKELIHOODS,
-        metavar="NAME",
-        help=f"of the outcome: {', '.join(LIKELIHOODS)}",
-    )
-    fit.add_argument("--weights", metavar="W", help="a column of sampling weights")
-    fit.add_argument("--cluster", metavar="C", help="a column that groups dependent rows")
-    fit.add_argument(
-        "--letter-case", choices=["ignore", "keep"], help="for labels that differ only in case"
-    )
+    _columns(fit.add_argument_group("the covariates and the treatment"))
+    _outcome(fit.add_argument_group("the outcome"))
+    _design(fit.add_argument_group("the design"))
+    _report(fit.add_argument_group("the report"))
     fit.add_argument("--seed", type=int, default=0, help="default: 0")
     fit.add_argument("--device", default="cpu", help="a torch device; default: cpu")
     fit.add_argument(
@@ -168,3 +169,110 @@ def build() -> argparse.ArgumentParser:
         each.add_argument("--json", action="store_true", help="print the result as JSON")
         each.add_argument("--quiet", action="store_true", help="show no progress")
     return parser
+
+
+def _columns(group: Group) -> None:
+    add = group.add_argument
+    add("--exclude", type=names, default=[], metavar="A,B", help="columns to leave out of 'all'")
+    add(
+        "--categorical",
+        type=names,
+        metavar="A,B",
+        help="covariates to read as labels, such as site numbers",
+    )
+    add(
+        "--roles",
+        type=values.roles,
+        metavar="A=ROLE,B=ROLE",
+        help="roles that you know, such as age=confounder,distance=instrument",
+    )
+    add(
+        "--proxies",
+        type=values.factor,
+        action="append",
+        metavar="FACTOR=A,B,C",
+        help="noisy measures of a hidden confounder; repeat it for each factor, or leave out "
+        "FACTOR= to let the fit find them",
+    )
+    add(
+        "--reliability",
+        type=values.reliability,
+        metavar="A=SHARE",
+        help="of proxies, such as test=0.8; needed if a factor has fewer than three",
+    )
+    add("--control", metavar="LABEL", help="the control arm, unless it is 0, False or no")
+    add("--treatment-kind", choices=["arms", "dose"], help="for a few numeric values")
+    add("--letter-case", choices=["ignore", "keep"], help="for labels that differ only in case")
+
+
+def _outcome(group: Group) -> None:
+    add, either = group.add_argument, values.number_or_column
+    add("--likelihood", choices=LIKELIHOODS, metavar="NAME", help=", ".join(LIKELIHOODS))
+    add("--event", metavar="E", help="makes Y a time of follow-up; E is 1 if it ended in the event")
+    add(
+        "--horizon",
+        type=float,
+        metavar="TIME",
+        help="with --event: effects are on the mean time up to this",
+    )
+    add(
+        "--at-time",
+        type=float,
+        metavar="TIME",
+        help="with --event: effects are on the chance of lasting beyond this instead",
+    )
+    add("--exposure", metavar="E", help="makes Y a count over so much time, or other exposure")
+    add(
+        "--trials",
+        type=either,
+        metavar="N",
+        help="makes Y the successes out of N, a column or a number",
+    )
+    add(
+        "--lower-limit",
+        type=either,
+        metavar="L",
+        help="a column or a number below which Y is not measured",
+    )
+    add("--upper-limit", type=either, metavar="U", help="likewise, above")
+
+
+def _design(group: Group) -> None:
+    add = group.add_argument
+    add(
+        "--propensity",
+        type=values.propensity,
+        metavar="P",
+        help="in a trial, the treated arm's chance, as a number or a column; or ARM=P,ARM=P",
+    )
+    add("--weights", metavar="W", help="a column of sampling weights")
+    add("--cluster", metavar="C", help="a column that groups dependent rows")
+    add(
+        "--no-cluster",
+        action="store_true",
+        default=None,
+        help="rows that are exactly equal are separate units, not copies",
+    )
+
+
+def _report(group: Group) -> None:
+    add = group.add_argument
+    add(
+        "--by",
+        type=names,
+        default=[],
+        metavar="A,B",
+        help="covariates; each gets a table of its subgroups",
+    )
+    add(
+        "--target",
+        choices=TARGETS,
+        help="whom to average over; default: all, or the widest that the data supports",
+    )
+    add(
+        "--measure",
+        type=lambda text: text.replace("-", "_"),
+        choices=MEASURES,
+        default="difference",
+        help="of average effects; default: difference",
+    )

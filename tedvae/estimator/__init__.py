@@ -178,6 +178,41 @@ class TEDVAE(
         )
         return shuffled.ate(**question)
 
+    def report(
+        self,
+        path: str | Path,
+        *,
+        by: Sequence | str | None = None,
+        target: str | None = None,
+        measure: str = "difference",
+        level: float = 0.95,
+        source: str | None = None,
+    ) -> dict[str, pd.DataFrame]:
+        """Write one HTML page that a colleague can read without the data or the code.
+
+        It needs the `report` extra. An existing file is replaced, and only by a finished one.
+
+        Args:
+            path: The page's file.
+            by: A covariate, or a list of them. Each gets a table of its own subgroups.
+            target: Whom the answer is about, as in `ate`. By default everyone, or else the widest
+                population that the data supports.
+            measure: That of the answer and the subgroups, as in `ate`.
+            level: Of the intervals.
+            source: What the page calls the data, such as its file's name.
+
+        Returns:
+            The page's tables, unrounded, by name.
+
+        Examples:
+            >>> tables = fit.report("report.html", by=["sex", "age"])
+            >>> tables["baseline"]
+        """
+        from tedvae import report
+
+        question = {"by": by, "target": target, "measure": measure, "level": level}
+        return report.write(self, Path(path), source, **question)
+
     def save(self, path: str | Path, *, rows: bool = True) -> None:
         """Write the fit to one file: whole, or not at all.
 

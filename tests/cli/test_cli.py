@@ -1,6 +1,5 @@
 """The command line, files as people save them, and the report."""
 
-import base64
 import json
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from conftest import study
 from pandas.testing import assert_frame_equal
 
 from tedvae import TEDVAE
-from tedvae.cli import main, report
+from tedvae.cli import main
 
 TABLE = study(300).round(4)
 FIT = ["--treatment", "t", "--outcome", "y", "--covariates", "age,score,region,sex", "--quiet"]
@@ -62,13 +61,15 @@ def test_fit_writes_the_model_the_effects_and_a_report(folder):
     fit = TEDVAE.load(folder / "out/fit.tedvae")
     np.testing.assert_allclose(effects["mean"], fit.cate(TABLE)["mean"], atol=1e-5)
     assert effects["row"].tolist() == list(range(1, 301))
-    assert repr(fit.ate()) in page and page.count("<img") == page.count('src="data:image/png') == 6
-    read = page.partition("How the covariates were read")[2]
-    assert f"<td>region</td><td>{fit.columns().loc['region', 'read_as']}</td><td>3</td>" in read
+    assert f"{fit.ate().mean:.2f}" in page and "300 rows of study.csv" in page
+    assert "<td>region</td><td>category, 3 levels</td>" in page
+    answers = pd.read_csv(folder / "out/tables/answers.csv")
+    assert answers["mean"].tolist() == pytest.approx([fit.ate().mean])
     assert sorted(path.name for path in (folder / "out").iterdir()) == [
         "effects.csv",
         "fit.tedvae",
         "report.html",
+        "tables",
     ]
 
 
@@ -179,17 +180,6 @@ def test_large_kept_ids_survive_a_gap(folder, tmp_path, monkeypatch, out):
     assert effects["name"].dropna().tolist() == ["'-x" if out.endswith("csv") else "-x"]
 
 
-def test_labels_that_matplotlib_cannot_draw_are_left_to_the_browser(recwarn):
-    def plot():
-        axes = report.plt.subplots()[1]
-        axes.set_xlabel("年齢")
-        return axes
-
-    kind, picture = report._image(plot).split(";base64,")
-    assert kind == "data:image/svg+xml" and "年齢</text>" in base64.b64decode(picture).decode()
-    assert not recwarn.list
-
-
 def test_predict_counts_unknown_values_across_chunks(folder, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("tedvae.data.streaming.BATCH_ROWS", 100)
     TABLE.assign(
@@ -203,9 +193,16 @@ def test_predict_counts_unknown_values_across_chunks(folder, tmp_path, capsys, m
 
 
 def test_names_and_labels_stay_text(tmp_path, capsys):
-    names = {"age": "<script>alert(1)</script>", "score": "$\\frac{$", "y": "<b>y</b>"}
+    names = {
+        "age": "<script>alert(1)</script>",
+        "score": "$\\frac{$",
+        "sex": "=A1",
+        "y": "<b>y</b>",
+    }
     table = TABLE.assign(
-        t=TABLE.t.map({0: "<i>none", 1: "=1+1"}), **{"@id": [f"00{i}" for i in range(300)]}
+        t=TABLE.t.map({0: "<i>none", 1: "=1+1"}),
+        region="@" + TABLE.region,
+        **{"@id": [f"00{i}" for i in range(300)]},
     )
     table.rename(columns=names).to_csv(tmp_path / "odd.csv", index=False)
     options = [
@@ -219,6 +216,8 @@ def test_names_and_labels_stay_text(tmp_path, capsys):
         "<i>none",
         "--keep",
         "@id",
+        "--by",
+        "=A1,region",
     ]
     assert (
         run("fit", tmp_path / "odd.csv", *options, "--exclude", "@id", "--out", tmp_path, "--json")
@@ -232,3 +231,7 @@ def test_names_and_labels_stay_text(tmp_path, capsys):
     )
     assert "&lt;script&gt;" in page and not any(tag in page for tag in ("<script", "<b>", "<i>"))
     assert effects.loc[7, ["'@id", "treated"]].tolist() == ["007", "'=1+1"]
+    for path in (tmp_path / "tables").iterdir():
+        cells = pd.read_csv(path, header=None, dtype=str).stack().dropna()
+        assert not cells.str.match("[=@]").any(), path.name
+    assert "'=1+1,'=A1," in (tmp_path / "tables/subgroups.csv").read_text()

@@ -1,23 +1,29 @@
-"""The options of `tedvae fit`, and runs that clash, fail or are stopped. The report is left out."""
+"""The options of `tedvae fit`, and runs that clash, fail or are stopped. The page is not drawn."""
 
 import errno
+import functools
+import inspect
 import io
 import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import quick, study
 
-from tedvae import TEDVAE
-from tedvae.cli import commands, folder, main, output, report
+from tedvae import TEDVAE, likelihoods
+from tedvae.cli import commands, folder, main, output, parser, question
+from tedvae.effects import averages
+from tedvae.report.page import Page
 from tedvae.storage.atomic import replacing
 
 TABLE = study(200).round(4)
-FINISHED = ["effects.csv", "fit.tedvae", "report.html"]
+FILES = ["effects.csv", "fit.tedvae", "report.html", "tables/answers.csv"]
+FINISHED = [*FILES[:3], "tables"]
 
 
 @pytest.fixture(autouse=True)
@@ -25,12 +31,13 @@ def calls(monkeypatch, tmp_path):
     """The arguments of each call of `fit`."""
     seen, train = [], TEDVAE.fit
 
+    @functools.wraps(train)
     def fit(self, data, **arguments):
         seen.append(arguments | {"data": data, "progress": self.progress})
         return train(self.set_params(members=2, steps=5), data, **arguments)
 
     monkeypatch.setattr(TEDVAE, "fit", fit)
-    monkeypatch.setattr(report, "render", lambda *_: "page")
+    monkeypatch.setattr(Page, "html", lambda *_: "page")
     monkeypatch.chdir(tmp_path)
     TABLE.to_csv("study.csv", index=False)
     return seen
@@ -59,10 +66,91 @@ def test_all_stays_all_and_the_other_arguments_arrive(calls, file):
     np.testing.assert_allclose(pd.read_csv("out/effects.csv")["after"], table["after"])
 
 
-def test_a_role_needs_its_name(capsys):
+def parsed(options):
+    return parser.parse(f"fit f --treatment t --outcome y --covariates a --out o {options}".split())
+
+
+def test_every_argument_of_fit_and_of_ate_has_its_option():
+    passed = {"self", "data", "checkpoint", "covariates", *question.PASSED_ON}
+    assert set(inspect.signature(TEDVAE.fit).parameters) <= passed
+    assert (tuple(averages.TARGETS), tuple(averages.MEASURES)) == (parser.TARGETS, parser.MEASURES)
+
+
+@pytest.mark.parametrize(
+    ("options", "name", "value"),
+    [
+        ("--propensity 0.5", "propensity", 0.5),
+        ("--propensity nan", "propensity", "nan"),
+        ("--propensity a=0.2,b=p_b", "propensity", {"a": 0.2, "b": "p_b"}),
+        ("--proxies a,b,c", "proxies", ["a", "b", "c"]),
+        ("--proxies f=a,b --proxies g=c", "proxies", {"f": ["a", "b"], "g": ["c"]}),
+        ("--proxies f=a --reliability a=0.8", "reliability", {"a": 0.8}),
+        ("--no-cluster", "cluster", False),
+        ("--exposure e", "likelihood", likelihoods.NegativeBinomial(exposure="e")),
+        ("--trials 20", "likelihood", likelihoods.Binomial(trials=20)),
+        (
+            "--likelihood log-normal --lower-limit 0.5 --upper-limit cap",
+            "likelihood",
+            likelihoods.Censored(likelihoods.LogNormal(), lower=0.5, upper="cap"),
+        ),
+    ],
+)
+def test_options_become_arguments(options, name, value):
+    given = parsed(options)
+    assert (question.arguments(given) | {"likelihood": question.likelihood(given)})[name] == value
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--roles confounder", "NAME=ROLE"),
+        ("--event died", "needs --horizon"),
+        ("--at-time 5", "needs --event"),
+        ("--trials n --likelihood poisson", "cannot go with"),
+        ("--exposure e --likelihood gamma", "for counts"),
+        ("--proxies f=a,b,g=c", "of its own"),
+        ("--proxies f=a,b --proxies c,d", "name of its own"),
+        ("--proxies f=a --reliability a=high", "must be a number"),
+    ],
+)
+def test_options_that_make_no_sense_are_refused_at_once(options, message, capsys):
     with pytest.raises(SystemExit, match="2"):
-        fit("--roles", "confounder")
-    assert "NAME=ROLE" in capsys.readouterr().err
+        parsed(options)
+    assert message in capsys.readouterr().err
+
+
+def test_subgroups_target_and_measure_reach_the_tables_and_old_tables_go(calls, capsys):
+    TABLE.assign(y=(TABLE.y > 1).astype(int)).to_csv("study.csv", index=False)
+    assert fit("--by", "region") == 1 and not calls and "--by takes" in capsys.readouterr().err
+    asked = ["--by", "sex,age", "--target", "treated", "--measure", "risk-ratio"]
+    assert fit(*asked, covariates="age,sex") == 0
+    model, question = TEDVAE.load("out/fit.tedvae"), {"target": "treated", "measure": "risk_ratio"}
+    assert pd.read_csv("out/tables/answers.csv")["mean"][0] == pytest.approx(
+        model.ate(**question).mean
+    )
+    written = pd.read_csv("out/tables/subgroups.csv").query("covariate == 'sex'")
+    np.testing.assert_allclose(written["mean"], model.ate(by="sex", **question)["mean"], rtol=1e-5)
+    Path("out/tables/mine.csv").touch()
+    assert fit("--overwrite") == 0
+    assert "subgroups.csv" not in os.listdir("out/tables") and Path("out/tables/mine.csv").exists()
+
+
+@pytest.mark.parametrize("file", ["study.csv", "study.parquet"])
+def test_a_trial_of_survival_reads_its_columns_and_predicts_without_them(file):
+    rng = np.random.default_rng(0)
+    table = TABLE.assign(t=TABLE.index % 2, chance=0.5)
+    days = rng.exponential(np.where(table.t, 30, 10))
+    table = table.assign(y=days.clip(max=25), died=np.where(days < 25, "yes", "no"))
+    table.to_csv(file, index=False) if file.endswith("csv") else table.to_parquet(file)
+    design = ["--event", "died", "--horizon", "20", "--at-time", "10", "--propensity", "1=chance"]
+    assert fit(*design, file=file, covariates="all" if file.endswith("csv") else "age") == 0
+    answer = pd.read_csv("out/tables/answers.csv").iloc[0]
+    assert answer["lower"] < np.exp(-1 / 3) - np.exp(-1) < answer["upper"] < 1
+    assert not {"died", "chance"} & set(pd.read_csv("out/tables/covariates.csv")["covariate"])
+    table.drop(columns=["t", "y", "died", "chance"]).to_csv("new.csv", index=False)
+    assert main(["predict", "out/fit.tedvae", "new.csv", "--out", "new_effects.csv"]) == 0
+    effects = (pd.read_csv(name)["mean"] for name in ("new_effects.csv", "out/effects.csv"))
+    np.testing.assert_allclose(*effects, atol=1e-4)
 
 
 def test_without_rows_bears_only_on_the_file_that_stays(monkeypatch):
@@ -99,13 +187,13 @@ def test_a_second_run_into_one_folder_is_refused_before_it_trains(calls, tmp_pat
 
 def test_a_stopped_run_keeps_its_training_and_the_old_results(calls, monkeypatch, capsys, tmp_path):
     assert fit() == 0
-    before = [(tmp_path / "out" / name).read_bytes() for name in FINISHED]
+    before = [(tmp_path / "out" / name).read_bytes() for name in FILES]
     with monkeypatch.context() as patch:
         patch.setattr(commands, "tqdm", lambda **_: signal.raise_signal(signal.SIGTERM))
         assert fit("--seed", "1", "--overwrite") == 143
     *finished, kept = listing()
     assert finished == FINISHED and kept in capsys.readouterr().err
-    assert [(tmp_path / "out" / name).read_bytes() for name in FINISHED] == before
+    assert [(tmp_path / "out" / name).read_bytes() for name in FILES] == before
     (tmp_path / "out/.0123abcd.fit.tedvae").touch()  # as after SIGKILL
     assert fit("--seed", "1", "--overwrite") == 0
     assert len(calls) == 2 and listing() == FINISHED

@@ -1,0 +1,127 @@
+"""Who is in each arm, before and after weighting."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from tedvae import plots
+from tedvae.data.columns import Column, Labels
+from tedvae.report.findings import Findings
+from tedvae.report.page import Figure, Section, Table
+from tedvae.report.words import NBSP, Scale, counted, joined, label, quoted
+
+NOTABLE = 0.1  # standard deviations
+
+
+def section(findings: Findings) -> Section:
+    part, fit, tables = Section("Were the arms alike?"), findings.fit, {}
+    if not findings.schema.has_arms:
+        return part
+    for answer in findings.answers:
+        part.add(findings.heading(answer))
+        arms, pair = [answer.control, answer.treated], findings.pair(answer)
+        table = fit.balance(target=answer.target or "all", **pair)
+        sides = {"control": answer.control, "treated": answer.treated, "smd": "smd"}
+        tables[answer.treated] = table = pd.DataFrame(
+            {
+                f"{when}_{side}": table[when, name]
+                for when in ("before", "after")
+                for side, name in sides.items()
+            }
+        )
+        part.add(_sentences(findings, table), _table(findings, table, arms))
+        if answer.estimate and findings.diagnostic("balance", answer)["verdict"] == "warning":
+            part.doubts.append(
+                f"Even after weighting, the rows with {findings.arm(answer.treated)} and "
+                f"{findings.arm(answer.control)} differ, most "
+                f"of all in {quoted(table['after_smd'].abs().idxmax()[0])}. So the answer leans on "
+                "the model of the outcome."
+            )
+        if not findings.schema.randomised:
+            part.add(
+                Figure(
+                    "Each row's chance of the treatment, as estimated from its covariates. Where "
+                    "only one arm has rows, there is nothing to compare them with.",
+                    partial(plots.overlap, fit, **pair),
+                )
+            )
+    part.tables["baseline"] = findings.stacked(tables)
+    return part
+
+
+def _sentences(findings: Findings, table: pd.DataFrame) -> str:
+    gaps = table[["before_smd", "after_smd"]].abs().groupby(level=0, sort=False).max()
+    before, after = (
+        gaps[name][gaps[name] > NOTABLE].sort_values(ascending=False).index for name in gaps
+    )
+    if before.empty:
+        text = f"The arms differed by no more than {NOTABLE} standard deviations in any covariate."
+    else:
+        text = (
+            f"The arms differed by over {NOTABLE} standard deviations in {len(before):,} of "
+            f"{counted(len(gaps), 'covariate')}{', most of all in' if len(before) > 3 else ':'} "
+            f"{joined(before[:3])}."
+        )
+    if findings.schema.randomised:
+        text += " Under randomisation, such differences arise by chance." * (not before.empty)
+    if not after.empty:
+        text += (
+            f" Weighting the rows leaves such a difference in {joined(after, 5)}. The model of the "
+            "outcome adjusts for what is left."
+        )
+    elif not before.empty:
+        text += " Weighting the rows leaves no such difference."
+    return text
+
+
+def _table(findings: Findings, table: pd.DataFrame, arms: list[Any]) -> Table:
+    lines: list[list[str]] = []
+    marked, columns = [], {column.name: column for column in findings.schema.covariates}
+    for name, found in table.groupby(level=0, sort=False):
+        for cells, gap in _lines(columns[name], found.droplevel(0)):
+            marked += [len(lines)] * (abs(gap) > NOTABLE)
+            lines.append(cells)
+    names = [label(arm) for arm in arms]
+    return Table(
+        "The covariates by arm: means with standard deviations in brackets, or shares. A gap is "
+        f"the difference in standard deviations. Lines are marked if it stays above {NOTABLE}.",
+        [str(findings.schema.treatment.name) + ":", *names, "Gap", *names, "Gap"],
+        lines,
+        marked=marked,
+        spans=[("", 1), ("As observed", 3), ("After weighting", 3)],
+    )
+
+
+def _lines(column: Column, found: pd.DataFrame) -> Iterator[tuple[list[str], float]]:
+    """Those of one covariate, each with its gap after weighting."""
+    name, is_category = str(column.name), isinstance(column, Labels)
+    if is_category:
+        yield [name], 0.0
+    for statistic, line in found.iterrows():
+        write: Any = Scale(1, 100, "%")
+        spreads = dict.fromkeys(line.index, "")
+        if is_category:
+            title = f"{NBSP * 2}{label(statistic)}"
+        elif statistic == "sd":
+            continue
+        elif statistic != "mean":
+            title = f"{name}: {statistic}"
+        elif "sd" not in found.index:
+            title = f"{name} = 1"
+        elif getattr(column, "dates", False):
+            title, write = name, _date
+        else:
+            title, observed = name, found.loc["sd", ["before_control", "before_treated"]].dropna()
+            write = Scale.of(observed / 3)
+            spreads |= {key: f" ({write(sd)})" for key, sd in observed.items()}
+        cells = [
+            Scale(2)(value) if key.endswith("smd") else write(value) + spreads[key]
+            for key, value in line.items()
+        ]
+        yield [title, *cells], float(line["after_smd"])
+
+
+def _date(days: float) -> str:
+    return "" if pd.isna(days) else str(pd.Timestamp(round(days), unit="D").date())
