@@ -21,22 +21,50 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+__all__ = ["Bias", "Category", "Extension"]
+
 
 class Category(NamedTuple):
-    """A column of labels, as an extension receives it."""
+    """A column of labels, as an extension receives it.
 
-    codes: Tensor  # per row: its level, from 0; or `size` if it is missing
+    Attributes:
+        codes: Each row's level, from 0; or `size` if it is missing.
+        size: The number of levels.
+
+    Examples:
+        >>> def by_region(region):
+        ...     prior = dist.Normal(0.0, 1.0).expand([region.size]).to_event(1)
+        ...     return region.pick(pyro.sample("region_effect", prior))
+        >>> model = TEDVAE(extensions=[by_region])
+    """
+
+    codes: Tensor
     size: int
 
     def pick(self, values: Tensor) -> Tensor:
-        """From one value per level, each row's own. A missing level has 0."""
+        """From one value per level, each row's own. A missing level has 0.
+
+        Args:
+            values: A vector of length `size`.
+
+        Examples:
+            >>> Category(torch.tensor([1, 0, 2]), size=2).pick(torch.tensor([5.0, 7.0]))
+            tensor([7., 5., 0.])
+        """
         return values[self.codes.clamp_max(self.size - 1)] * (self.codes < self.size)
 
 
 class Extension:
     """A part of the outcome. If it reads `t`, it is a part of the effect.
 
-    `columns` maps arguments to the columns whose names are not valid in Python.
+    Args:
+        function: Its arguments name columns, and it returns one number per row.
+        columns: Maps arguments to the columns whose names are not valid in Python.
+
+    Examples:
+        >>> def by_income(income):
+        ...     return income * pyro.sample("slope", dist.Normal(0.0, 1.0))
+        >>> model = TEDVAE(extensions=[Extension(by_income, {"income": "Income (USD)"})])
     """
 
     causal = True
@@ -61,10 +89,15 @@ class Extension:
 class Bias(Extension):
     """A part of the observed outcome that goes with the treatment, but is not caused by it.
 
-    >>> import pyro
-    >>> import pyro.distributions as dist
-    >>> Bias(lambda t: t * pyro.sample("hidden_confounding", dist.Normal(0.0, 0.5))).causal
-    False
+    Checks include it. `cate` and `ate` leave it out, and widen by its uncertainty.
+
+    Args:
+        function: As for `Extension`.
+        columns: As for `Extension`.
+
+    Examples:
+        >>> hidden = Bias(lambda t: t * pyro.sample("hidden_confounding", dist.Normal(0.0, 0.5)))
+        >>> model = TEDVAE(extensions=[hidden])
     """
 
     causal = False

@@ -21,12 +21,29 @@ from pyro.distributions import constraints, transforms
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+__all__ = ["Flow", "Laplace", "Mixture", "Normal", "Prior", "StudentT"]
+
 
 class Prior:
-    """Define `__call__`, and `parameters` if it learns any; or `build`, to return a module."""
+    """Define `__call__`, and `parameters` if it learns any; or `build`, to return a module.
+
+    Examples:
+        >>> class Wide(priors.Prior):
+        ...     def __call__(self, zeros):
+        ...         return dist.Normal(zeros, 3.0)
+        >>> model = TEDVAE(prior_c=Wide())
+    """
 
     def parameters(self, dim: int) -> dict[str, Tensor]:
-        """Starting values of what is learned. They reach `__call__` by name."""
+        """Starting values of what is learned. They reach `__call__` by name.
+
+        Args:
+            dim: The block's size.
+
+        Examples:
+            >>> priors.Mixture(3).parameters(2)["loc"].shape
+            torch.Size([3, 2])
+        """
         return {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Distribution:
@@ -34,6 +51,15 @@ class Prior:
         raise NotImplementedError(f"{type(self).__name__} must define __call__ or build.")
 
     def build(self, dim: int) -> nn.Module:
+        """A module that holds what is learned, and returns the distribution when called.
+
+        Args:
+            dim: The block's size.
+
+        Examples:
+            >>> priors.Flow().build(3)().event_shape
+            torch.Size([3])
+        """
         return _Described(self, dim)
 
     def __repr__(self) -> str:
@@ -59,7 +85,14 @@ class _Described(nn.Module):
 
 @dataclass(frozen=True)
 class Normal(Prior):
-    """The paper's prior."""
+    """The paper's prior.
+
+    Args:
+        scale: The standard deviation.
+
+    Examples:
+        >>> model = TEDVAE(prior_c=priors.Normal(2.0))
+    """
 
     scale: float = 1.0
 
@@ -69,7 +102,14 @@ class Normal(Prior):
 
 @dataclass(frozen=True)
 class Laplace(Prior):
-    """Peaked at zero, with exponential tails. The default scale gives unit variance."""
+    """Peaked at zero, with exponential tails. The default scale gives unit variance.
+
+    Args:
+        scale: The mean distance from zero.
+
+    Examples:
+        >>> model = TEDVAE(weight_prior=priors.Laplace())
+    """
 
     scale: float = 0.5**0.5
 
@@ -79,7 +119,15 @@ class Laplace(Prior):
 
 @dataclass(frozen=True)
 class StudentT(Prior):
-    """Heavy tails."""
+    """Heavy tails.
+
+    Args:
+        df: The degrees of freedom. Fewer give heavier tails.
+        scale: The width.
+
+    Examples:
+        >>> model = TEDVAE(prior_y=priors.StudentT(df=3))
+    """
 
     df: float = 4.0
     scale: float = 1.0
@@ -90,7 +138,14 @@ class StudentT(Prior):
 
 @dataclass(frozen=True)
 class Mixture(Prior):
-    """A learned mixture of diagonal normals, for factors that form clusters."""
+    """A learned mixture of diagonal normals, for factors that form clusters.
+
+    Args:
+        components: How many normals.
+
+    Examples:
+        >>> model = TEDVAE(prior_c=priors.Mixture(3))
+    """
 
     components: int = 5
 
@@ -107,7 +162,15 @@ class Mixture(Prior):
 
 @dataclass(frozen=True)
 class Flow(Prior):
-    """A learned normalising flow: a spline of each factor, then affine autoregressive layers."""
+    """A learned normalising flow: a spline of each factor, then affine autoregressive layers.
+
+    Args:
+        layers: How many of those.
+        bins: The pieces of each spline.
+
+    Examples:
+        >>> model = TEDVAE(prior_c=priors.Flow(layers=2))
+    """
 
     layers: int = 1
     bins: int = 8

@@ -4,6 +4,7 @@ import copy
 import doctest
 import functools
 import inspect
+import pkgutil
 import re
 from importlib import import_module
 
@@ -28,6 +29,7 @@ MODULES = [
 EXAMPLES = [
     test for module in MODULES for test in doctest.DocTestFinder().find(module) if test.examples
 ]
+FOR_LIBRARIES = ("check_settings", "get_metadata_routing")
 FITS = {}
 
 
@@ -85,3 +87,33 @@ def test_docstring_example(test):
         example.want = example.want or "..."  # one that shows nothing has only to run
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     assert not doctest.DocTestRunner(optionflags=flags).run(test).failed
+
+
+def public_calls():
+    """Those that the reference shows, by name."""
+    pages = "".join(page.read_text("utf-8") for page in manual.ROOT.glob("docs/reference/*.md"))
+    for path in re.findall(r"^::: (\S+)", pages, re.MULTILINE):
+        found = pkgutil.resolve_name(path)
+        for one in (
+            [getattr(found, n) for n in found.__all__] if inspect.ismodule(found) else [found]
+        ):
+            if inspect.isclass(one) and issubclass(one, Exception):
+                continue
+            yield f"{one.__module__}.{one.__name__}", one
+    for name, method in inspect.getmembers(TEDVAE, inspect.isroutine):
+        if not name.startswith("_") and name not in FOR_LIBRARIES:
+            yield f"TEDVAE.{name}", method
+
+
+def test_every_public_call_names_its_arguments_and_has_an_example():
+    lacks = {}
+    for name, call in public_calls():
+        text = inspect.getdoc(call) or ""
+        returned = call.__module__ == "tedvae.results"  # users do not make these
+        names = [] if returned else [n for n in inspect.signature(call).parameters if n != "self"]
+        fields = getattr(call, "__dataclass_fields__", {})  # those not shown are set by the fit
+        names = [name for name in names if name not in fields or fields[name].repr]
+        missing = [one for one in names if not re.search(rf"^ +\**{one}:", text, re.MULTILINE)]
+        if missing := missing + ["an example"] * (">>> " not in text):
+            lacks[name] = missing
+    assert not lacks, "\n".join(f"{name}: {missing}" for name, missing in lacks.items())
