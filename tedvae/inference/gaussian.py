@@ -18,6 +18,8 @@ from tedvae.model.sites import Site, constrain, flat_draws, traced
 from tedvae.model.structure import Gaussian, Regression, Structure
 from tedvae.priors import elementwise
 
+HUGE = 4.0  # standard deviations of all residuals, the huge ones included
+
 
 def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]:
     """A target that is `gain` times the location, less its centre and levels, plus unit noise.
@@ -89,11 +91,15 @@ def outcome_start(model: Model, structure: Structure, solved: Solved, times: flo
     """`times` is how many rows the posterior counts for each that the search saw."""
     problem, regression, head = solved.problem, structure.outcome, model.y_head
     target, gain = (part * times**0.5 for part in least_squares(problem, solved.solution))
+    target = _shared_out(problem, solved.solution, target, gain, times)
     linear, bent = free_sites(model)
     effects, count = len(regression.variation), head.treatment.effects
-    known = [weight_columns(regression, problem), problem.versions[structure.leaks]]
-    design = torch.cat([*known, problem.coding[1 + count :]]) * gain
+    rest = problem.versions[structure.leaks], problem.coding[1 + count :]
+    design = torch.cat([weight_columns(regression, problem), *rest]).mul_(gain)
     scale = torch.cat([_prior_scale(model, site) for site in linear])
+    if not problem.linear:
+        known = torch.cat([design[effects:] * scale[:, None], problem.coding[1 : 1 + count] * gain])
+        target = target - gain * _convexity(problem, solved.solution.location, known, gain)
 
     def program() -> Tensor:
         average = pyro.sample("average_effect", model.prior["average_effect"]())
@@ -117,6 +123,37 @@ def outcome_start(model: Model, structure: Structure, solved: Solved, times: flo
         slopes = problem.coding[1 : 1 + count] / head.units.average_effect
         return solve(slopes, torch.zeros(()), prior.mean.reshape(-1), prior.stddev.reshape(-1))
     return _relinearised(program, bent, solve)
+
+
+def _shared_out(
+    problem: Problem, solution: Solution, target: Tensor, gain: Tensor, times: float
+) -> Tensor:
+    """`target`, with the part by which single outcomes are huge spread along the level, the average
+    effects and the guards. So it counts in full in averages, but gives no row an effect of its own.
+    """
+    residual = target - gain * (solution.location - solution.offset(problem))
+    limit = HUGE * (times * problem.weight).sqrt()
+    excess = residual - residual.clamp(-limit, limit)
+    if problem.bounded or not excess.any():
+        return target
+    fixed = (one for one in solution.families.values() if one.expected is None)
+    columns = torch.cat([one.values * problem.coding[k] for one in fixed for k in one.outputs])
+    gram, pull = normal_equations(columns.mul_(gain), excess)
+    shares = torch.linalg.solve(gram + torch.eye(len(gram)) / problem.unit**2, pull)
+    return target - excess + shares.float() @ columns
+
+
+def _convexity(problem: Problem, location: Tensor, design: Tensor, gain: Tensor) -> Tensor:
+    """How far doubt about standard normal weights raises each row's mean, as a step in location.
+
+    The search finds the posterior's mode. Its mean lies lower by this, which matters where events
+    are rare.
+    """
+    root = torch.linalg.cholesky(inner_products(design).double() + torch.eye(len(design)))
+    whitened = upper_inverse(root.T).T.float() @ design
+    sd = (whitened.square_().sum(0).sqrt() / gain.abs()).nan_to_num().clamp(0.05, 1)
+    low, middle, high = (problem.moments(location + side * sd)[0] for side in (-1, 0, 1))
+    return (sd * (low + high - 2 * middle) / (high - low)).nan_to_num(0, 0, 0)
 
 
 def _prior_scale(model: Model, site: Site) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from tedvae.inference.gaussian import least_squares
 from tedvae.inference.search.regression import Solved
 from tedvae.model.named import default_heterogeneity
+from tedvae.model.optimism import SURCHARGE, optimism
 from tedvae.model.structure import Gaussian, Regression
 
 LogPrior = Callable[[Tensor], Tensor]  # of the heterogeneity: s times the spread of the weights
@@ -18,7 +19,7 @@ LogPrior = Callable[[Tensor], Tensor]  # of the heterogeneity: s times the sprea
 def _log_posterior(
     start: Gaussian, variation: Tensor, log_prior: LogPrior
 ) -> tuple[Tensor, Tensor]:
-    """A grid of log s, and its log density up to a constant."""
+    """A grid of log s, and its log density up to a constant, before the optimism is taken off."""
     logs = torch.linspace(-14, 4, 361, dtype=torch.float64)
     s, rotation = logs.exp()[:, None], start.rotation.double()
     form, precision = rotation.T @ variation.double() @ rotation, 1 + s**2 * start.precision
@@ -33,6 +34,7 @@ def _log_posterior(
 def effect_scale(start: Gaussian, variation: Tensor, log_prior: LogPrior) -> Tensor:
     """The log scale and log shape of the Weibull nearest to the posterior of s."""
     logs, density = _log_posterior(start, variation, log_prior)
+    density -= optimism(logs.exp(), start.precision)
     shape = torch.logspace(-0.4, 1.2, 17, dtype=torch.float64)[:, None, None]
     power = (shape * (logs - logs[120:, None])).clamp_max(30)
     log_mass = (power - power.exp()).log_softmax(-1)
@@ -47,19 +49,21 @@ def with_unresolved(
     """Give each of the first `effects` a weight that reads no feature, so no row informs it.
 
     Its variance is what could have gone unseen, in sampling variances of the average effect:
-    2 log p for the best of p sources (Foster and George 1994), and one for each direction that was
-    estimated, since shrinkage stops where what it drops is about as large as the error of what it
-    keeps. A table with few distinct rows has no more directions than that.
+    2 log p for the best of p sources, and about one for each direction
+    that was estimated, since shrinkage stops where what it drops is about as large as the error of
+    what it keeps. A table with few distinct rows has no more directions than that.
     """
     problem, dictionary, solution = solved
     logs, density = _log_posterior(
         start, regression.variation, default_heterogeneity(problem.unit).log_prob
     )
-    chance, squares = density.softmax(0), (2 * logs).exp()
-    estimated = chance @ (1 - 1 / (1 + squares[:, None] * start.precision)).sum(1) / effects
+    squares = (2 * logs).exp()
+    learned = 1 - 1 / (1 + squares[:, None] * start.precision)
+    estimated = density.softmax(0) @ learned.sum(1) / effects
+    chance = (density - optimism(logs.exp(), start.precision)).softmax(0)
     sources = problem.sources[dictionary.allowed]
     distinct = len((torch.rand(len(sources), 1) * sources).sum(0).unique())
-    hidden = 2 * math.log1p(len(dictionary.curved)) + estimated
+    hidden = 2 * math.log1p(len(dictionary.curved)) + (1 + SURCHARGE) * estimated
     hidden = hidden.minimum(distinct - 1 - estimated).clamp_min(0)
     evidence = (least_squares(problem, solution)[1] * problem.coding[1 : 1 + effects]).square()
     variance = (hidden / (times * evidence.sum(1)) / (chance @ squares)).float()

@@ -15,13 +15,14 @@ from tedvae.model.guide_parts import guide_parts
 from tedvae.model.layers import Layout
 from tedvae.model.named import named_priors
 from tedvae.model.offset import Offset
+from tedvae.model.optimism import Optimism
 from tedvae.model.posteriors import GlobalPosterior
 from tedvae.model.program import Model
 from tedvae.model.sites import GlobalPrior, Scoped, latent_sites
 from tedvae.settings import Settings
 
 OWN_SITES = (
-    *("x", "t", "y", "z_t", "z_c", "z_y", "rows", "draws"),
+    *("x", "t", "y", "z_t", "z_c", "z_y", "rows", "draws", "optimism"),
     *("average_effect", "heterogeneity", "noise", "shape", "by_treatment", "dose_curve", "leak"),
 )
 
@@ -57,6 +58,7 @@ def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> 
         treatment_worth=blueprint.treatment_worth,
         features=Features(blueprint.inputs, structure.sources if structure else None),
         prior=GlobalPrior({name: priors.Held(prior) for name, prior in named.items()} | groups),
+        optimism=Optimism(blueprint, parts.y_heads[0].units.heterogeneity),
         posterior=GlobalPosterior(),
         prior_t=blocks["z_t"],
         prior_c=blocks["z_c"],

@@ -12,6 +12,7 @@ from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Encoder, Features
 from tedvae.model.heads import Head, OutcomeHead, TreatmentHead
 from tedvae.model.offset import Offset
+from tedvae.model.optimism import Optimism
 from tedvae.model.posteriors import GlobalPosterior
 from tedvae.model.sites import GlobalPrior
 from tedvae.treatments import balance
@@ -37,6 +38,7 @@ class Model(nn.Module):
     treatment_worth: float  # of a row: below 1 where whole clusters were assigned
     features: Features
     prior: GlobalPrior
+    optimism: Optimism
     posterior: GlobalPosterior
     prior_t: nn.Module
     prior_c: nn.Module
@@ -82,6 +84,7 @@ class Model(nn.Module):
         like = like if x is None else x
         plate = pyro.plate("rows", rows if like is None else len(like), dim=-1)
         sites = self.prior()
+        self.optimism(sites)
         with poutine.scale(scale=self.tempering):
             p_t, p_c, p_y = self.prior_t(), self.prior_c(), self.prior_y()
         with plate, poutine.scale(scale=weight * self.tempering):

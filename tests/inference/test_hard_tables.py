@@ -84,15 +84,35 @@ def test_skewed_spending_keeps_its_level_in_each_arm():
     assert fit.cate()["mean"].mean() == pytest.approx(fit.ate().mean, abs=fit.ate().sd * 0.7)
 
 
-@pytest.mark.xfail(strict=True, reason="the last solve is linear in it, and understates its noise")
-def test_one_rich_row_does_not_invent_an_effect():
+@pytest.mark.parametrize("power", [0, 2], ids=["even noise", "noise that grows"])
+def test_one_rich_row_does_not_invent_an_effect_but_counts_in_the_average(power):
     rng = np.random.default_rng(4)
     income, t = rng.lognormal(0, 0.7, 2000), rng.integers(0, 2, 2000)
-    y = income**2 * rng.standard_t(3, 2000) + income
+    y = income**power * rng.standard_t(3, 2000) + income
     richest = income.argmax()
     t[richest], y[richest] = 1, 1000
     fit = fit_study(default(), table(rng.normal(size=(2000, 2)), income=income, t=t, y=y))
-    assert fit.cate()["mean"].abs().max() < 50
+    assert fit.cate()["mean"].abs().max() < 10
+    assert fit.ate().mean == pytest.approx(y[t == 1].mean() - y[t == 0].mean(), abs=0.25)
+
+
+def test_faint_heterogeneity_is_allowed_for_though_it_is_not_found():
+    rng = np.random.default_rng(8)
+    x, t = rng.normal(size=(1000, 8)), rng.integers(0, 2, 1000)
+    effect = 1 + 0.15 * np.sign(x[:, 1] * x[:, 2] * x[:, 3])
+    fit = fit_study(default(), table(x, t=t, y=x[:, 0] + t * effect + rng.normal(size=1000)))
+    found = fit.cate()
+    assert found["mean"].std() < 0.05
+    assert np.mean((found["lower"] < effect) & (effect < found["upper"])) > 0.9
+    heterogeneity = fit.state.posterior.sites["heterogeneity"].numpy()
+    assert np.median(heterogeneity) < 0.1 and np.quantile(heterogeneity, 0.95) > 0.15
+
+
+def test_two_kinds_of_row_leave_nothing_unresolved():
+    rng = np.random.default_rng(9)
+    x, t = rng.integers(0, 2, (2000, 1)), rng.integers(0, 2, 2000)
+    fit = fit_study(default(), table(x, t=t, y=t * x[:, 0] + rng.normal(size=2000)))
+    np.testing.assert_allclose(fit.cate()["sd"], (4 / 1000) ** 0.5, rtol=0.2)
 
 
 def test_a_few_huge_values_of_a_confounder():

@@ -177,6 +177,7 @@ def test_the_graph_is_the_papers(preset):
     relations = get_model_relations(fit.model, model_kwargs={"rows": 3})["sample_sample"]
     local = set(relations) - {*fit.module.prior, "aux_t", "aux_y"}
     parents = {site: local & set(relations[site]) for site in local}
+    parents.pop("optimism", None)  # a factor, and only after a search
     assert parents == {
         **{block: set() for block in ("z_t", "z_c", "z_y")},
         "x": {"z_t", "z_c", "z_y"},

@@ -68,15 +68,14 @@ class Solved(NamedTuple):
 def discounts(problem: Problem, solution: Solution) -> Tensor:
     """Roots of the weights that keep single huge outcomes from choosing terms and scales.
 
-    They are Huber's. Where noise differs by row its tails are long, and they are Student's, under
-    which no one row can pay for a term.
+    They are Huber's, and further out Student's, under which no one row can pay for a term. Where
+    noise differs by row its tails are long, and they are Student's at once.
     """
     if problem.bounded:
         return torch.ones_like(solution.location)
-    size = problem.linearise(solution.location)[0].abs()
-    return (OUTLIER * solution.dispersion**0.5 / size).clamp_max(1) ** (
-        1 if problem.uneven else 0.5
-    )
+    size = problem.linearise(solution.location)[0].abs() / solution.dispersion**0.5
+    most = OUTLIER if problem.uneven else OUTLIER + 2
+    return (OUTLIER / size).sqrt().minimum(most / size).clamp_max(1)
 
 
 def working(problem: Problem, solution: Solution, robust: bool = True) -> tuple[Tensor, Tensor]:
