@@ -1,4 +1,4 @@
-"""Effects on survival: against grf's causal survival forest, and on real trials against Kaplan-Meier.
+"""Effects on survival: against grf's causal survival forest, and real trials' Kaplan-Meier.
 
 Run `python -m benchmarks.survival`. It needs R with the packages grf and survival.
 """
@@ -156,7 +156,7 @@ def main():
     parser.add_argument("--processes", nargs="*", choices=names, default=[*processes.JUDGED])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=[*METHODS])
     parser.add_argument("--trials", nargs="*", choices=TRIALS, default=[*TRIALS])
-    parser.add_argument("--seeds", type=int, default=3, help="seeds for each process")
+    parser.add_argument("--seeds", type=int, default=2, help="seeds for each process")
     options = parser.parse_args()
 
     keys = [

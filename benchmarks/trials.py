@@ -1,4 +1,4 @@
-"""Randomised trials: the width and the coverage of the ATE's interval, against regression adjustment.
+"""Randomised trials: the ATE's interval, against that of regression adjustment.
 
 Run `python -m benchmarks.trials`. Every design has a true average effect of `EFFECT`, or as stated.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from scipy.special import expit, ndtr
+from scipy.special import expit, ndtr, stdtrit
 
 from benchmarks import harness
 from tedvae import TEDVAE
@@ -153,7 +153,23 @@ def regression(trial):
     return tuple(sm.OLS(table.y, sm.add_constant(x)).fit(use_t=True, **errors).conf_int().loc["t"])
 
 
-METHODS = {"tedvae": tedvae, "regression": regression}
+def regression_cr2(trial):
+    """With clusters, CR1 is too narrow. These are Bell and McCaffrey's errors and freedom."""
+    table = trial.table
+    x = sm.add_constant(table.drop(columns=["y", "site"]))
+    design, inverse = x.to_numpy(), np.linalg.pinv(x)
+    own, leaves = inverse[x.columns.get_loc("t")], np.eye(len(x)) - design @ inverse
+    parts = []
+    for rows in table.groupby("site").indices.values():
+        values, vectors = np.linalg.eigh(leaves[np.ix_(rows, rows)])
+        parts.append(leaves[:, rows] @ (vectors / values**0.5 @ vectors.T @ own[rows]))
+    parts, y = np.array(parts), table.y.to_numpy()
+    gram = parts @ parts.T
+    margin = stdtrit(gram.trace() ** 2 / (gram**2).sum(), 0.975) * np.linalg.norm(parts @ y)
+    return own @ y - margin, own @ y + margin
+
+
+METHODS = {"tedvae": tedvae, "regression": regression, "regression_cr2": regression_cr2}
 
 
 def evaluate(design, seed, method):
@@ -167,7 +183,7 @@ def summary(results):
         covered=results.error.abs() <= results.width / 2, square=results.error**2
     )
     means = results.groupby(["design", "method"], sort=False)[["covered", "width", "square"]].mean()
-    own, other = (means.xs(method, level="method") for method in METHODS)
+    own, other = (means.xs(method, level="method") for method in ("tedvae", "regression"))
     table = {
         "coverage": own.covered,
         "regression's coverage": other.covered,
@@ -175,13 +191,16 @@ def summary(results):
         "RMS error / regression's": (own.square / other.square) ** 0.5,
         "seeds": results.groupby("design").seed.nunique(),
     }
+    if "regression_cr2" in {*results.method}:
+        exact = means.xs("regression_cr2", level="method")
+        table |= {"CR2's coverage": exact.covered, "width / CR2's": own.width / exact.width}
     return pd.DataFrame(table, own.index).round(3).reset_index()
 
 
 def main():
     parser = harness.parser(__doc__)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=[*DESIGNS])
-    parser.add_argument("--seeds", type=int, default=60, help="seeds for each design")
+    parser.add_argument("--seeds", type=int, default=40, help="seeds for each design")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--workers", type=int, default=1, help="processes to run jobs in")
     options = parser.parse_args()
@@ -191,6 +210,7 @@ def main():
         for seed in range(options.first, options.first + options.seeds)
         for design in options.designs
         for method in METHODS
+        if method != "regression_cr2" or "cluster" in design
     ]
     results = harness.run(options.out / "trials.csv", evaluate, keys, options.workers)
     print(harness.markdown(summary(pd.DataFrame(keys).merge(results))))

@@ -22,6 +22,7 @@ from tedvae.data.study import Study
 from tedvae.inference import gaussian, weighting
 from tedvae.inference.calibration import calibrate
 from tedvae.inference.heterogeneity import with_unresolved
+from tedvae.inference.readings import comparable
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.roles import ROLES
 from tedvae.inference.search.stages import search
@@ -58,7 +59,7 @@ def fit_study(
     """Train on `shards`, or else on the rows of `study`."""
     schema.require_counts(*study.rows[1:])
     device = _device(settings.device)
-    checkpoints = Checkpoints(checkpoint, settings, study, schema.roles)
+    checkpoints = Checkpoints(checkpoint, settings, study, (schema.roles, schema.kind))
     fit, progress = checkpoints.resume() or (_begin(settings, schema, study), Progress())
     fit.history = progress.history
     checkpoints.write(fit, progress)
@@ -92,7 +93,8 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
         _require_carried(schema, study.rows.x)
         row_weight = weighting.row_weight(study.rows.weight)
         if study.clusters is not None:
-            row_weight /= weighting.design_effect(inputs, study.rows, study.clusters, schema.kind)
+            rows = comparable(schema, inputs, study.rows)
+            row_weight /= weighting.design_effect(inputs, rows, study.clusters, schema.kind)
         question = pose(schema, inputs, sample, row_weight, study.rows)
         blueprint = Blueprint(
             inputs,

@@ -8,6 +8,7 @@ from torch import Tensor
 from tedvae.data.cells import listed
 from tedvae.data.inputs import MISSING
 from tedvae.data.rows import Rows
+from tedvae.inference.readings import comparable
 from tedvae.inference.search import roles
 from tedvae.inference.search.blocks import link_strengths
 from tedvae.inference.search.links import find_links
@@ -40,7 +41,9 @@ def role_table(fit: Fit) -> pd.DataFrame:
                 schema, fit.inputs, fit.study.sample(MOST_ROWS, fit.seed), fit.row_weight
             )
             links = find_links(question, 4, np.random.default_rng(fit.seed))[1].total
-        strength = by_covariate(fit, link_strengths(fit.inputs(rows.x), rows))
+        strength = by_covariate(
+            fit, link_strengths(fit.inputs(rows.x), comparable(schema, fit.inputs, rows))
+        )
     link = by_covariate(fit, links[:, : len(fit.inputs.code)])
     role = roles.assign(torch.from_numpy(link)).numpy()
     linked = np.stack([role & roles.INSTRUMENT, role & roles.RISK]) > 0

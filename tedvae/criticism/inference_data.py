@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tedvae.criticism import comparison
 from tedvae.criticism.replicates import simulate
+from tedvae.criticism.times import censored_alike
 from tedvae.data.study import Study
 from tedvae.effects.rows import effect_draws
 from tedvae.state import Fit
@@ -37,6 +38,8 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
             return simulate(fit, rows.x, draws, names, t, None, fit.posterior, prior)
 
         drawn = run([*named, *blocks, "t", "y"], None if prior else rows.t)
+        if schema.survival:
+            drawn["y"] = torch.from_numpy(censored_alike(fit, rows, drawn["y"])[0][1:])
         values = {name: by_chain(value) for name, value in drawn.items()}
         latent = {name: values[name] for name in named}
         if schema.has_arms:
@@ -66,7 +69,8 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
         dims |= {"cate": ["row", "arm"], "mean_cate": ["arm"]}
         dims |= {"average_effect": ["arm"]} if schema.kind.effects > 1 else {}
         coords["arm"] = schema.arms[1:]
-    observed = {t_name: (schema.treatment, rows.t), y_name: (schema.outcome, rows.y)}
+    y = rows.y.clamp_max(schema.survival.horizon) if schema.survival else rows.y
+    observed = {t_name: (schema.treatment, rows.t), y_name: (schema.outcome, y)}
     data: dict[str, Any] = {
         "posterior": posterior,
         "prior": prior,

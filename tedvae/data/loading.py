@@ -69,8 +69,7 @@ def loaded(
             _report_left_out(schema, table)
             study = study if independent else with_copies(study)
             if schema.kind.known:
-                x, t, *_ = study.rows
-                warn_of_mismatch(schema.kind.known, schema.arms, x, t, study.clusters)
+                warn_of_mismatch(schema.kind.known, schema.arms, study.rows, study.clusters)
             return schema, study
 
     if streaming.is_dataset(data):

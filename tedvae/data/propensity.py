@@ -15,6 +15,7 @@ from torch import Tensor
 from tedvae.data.arms import arm_code
 from tedvae.data.cells import DataError, DataWarning, listed
 from tedvae.data.columns import Column, Labels
+from tedvae.data.rows import Rows
 from tedvae.treatments import Known
 
 ROUNDING = 0.011  # by which chances may miss a sum of 1, as three of 0.33 do
@@ -84,24 +85,22 @@ def with_shares(known: Known, x: Tensor, t: Tensor) -> Known:
     return replace(known, shares=tuple(shares.tolist()), worth=worth)
 
 
-def warn_of_mismatch(
-    known: Known, arms: list[Any], x: Tensor, given: Tensor, clusters: Tensor | None
-) -> None:
+def warn_of_mismatch(known: Known, arms: list[Any], rows: Rows, clusters: Tensor | None) -> None:
     """Test each arm's size, and whether its rows have the chances that they should."""
-    seen = ~given.isnan()
-    chances, t = known(x[seen]).double().numpy(), given[seen].numpy()
-    units = torch.arange(len(t)) if clusters is None else clusters[seen]
-    # A cluster that got one arm may have been one draw, and is counted so.
-    whole = pd.Series(t).groupby(units.numpy()).transform("nunique").to_numpy() == 1
-    first = ~pd.Series(units.numpy()).duplicated().to_numpy()
-    if whole.mean() > 0.9:
-        chances, t = chances[first], t[first]
-    found = []
+    used = rows.population > 0
+    if clusters is not None:
+        # A cluster that got one arm may have been one draw, and is counted so.
+        by_cluster = pd.Series(rows.t[used].numpy()).groupby(clusters[used].numpy())
+        if (by_cluster.transform("nunique") == 1).mean() > 0.9:
+            used[used.clone()] = torch.tensor((by_cluster.cumcount() == 0).to_numpy())
+    rows, found = rows.take(used), []
+    chances, t, weight = known(rows.x).double().numpy(), rows.t.numpy(), rows.weight.numpy()
     for arm, chance in enumerate(chances.T):
         surprise, variance = (t == arm) - chance, chance * (1 - chance)
-        for weight in [np.ones(len(t)), *[chance - chance.mean()] * bool(np.ptp(chance) > 1e-6)]:
-            z = (abs(weight @ surprise) - np.abs(weight).max() / 2) / (weight**2 @ variance) ** 0.5
-            found.append((2 * ndtr(-z), -arm))
+        slopes = [weight * (chance - chance.mean())] * bool(np.ptp(chance) > 1e-6)
+        for counted in [weight, *slopes]:
+            gap = abs(counted @ surprise) - np.abs(counted).min() / 2
+            found.append((2 * ndtr(-gap / (counted**2 @ variance) ** 0.5), -arm))
     p_value, arm = min(found)
     if (p_value := p_value * len(found) / (2 if len(chances.T) == 2 else 1)) < MISMATCH:
         warnings.warn(

@@ -15,7 +15,7 @@ from tedvae.data.study import Study
 from tedvae.hazards import Hazards
 from tedvae.inference import ridge
 from tedvae.inference.censoring import FollowUp
-from tedvae.inference.readings import read
+from tedvae.inference.readings import comparable, read
 from tedvae.likelihoods import Survival
 from tedvae.state import Fit
 
@@ -49,12 +49,8 @@ def in_model_units(fit: Fit, study: Study) -> Tensor:
 
 def yardstick(fit: Fit, rows: Rows) -> Tensor:
     """Complete `rows`' outcomes in the model's units, owing as little as they can to the model."""
-    if survival := fit.schema.survival:
-        times = FollowUp(
-            survival, fit.schema.kind, fit.inputs, rows, fit.schema.cells(rows.x)[:, 0]
-        )
-        value = times.completed(times.rough_hazards(), survival.time)[0]
-        return torch.from_numpy(value * (survival.horizon if survival.time is None else 1)).float()
+    if fit.schema.survival:
+        return comparable(fit.schema, fit.inputs, rows).y
     return torch.from_numpy(_of_others(fit, rows)[0]).float()
 
 

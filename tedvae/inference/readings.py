@@ -6,6 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tedvae.data.inputs import Inputs
+from tedvae.data.rows import Rows
+from tedvae.data.schema import Schema
+from tedvae.inference.censoring import FollowUp
 from tedvae.likelihoods import Likelihood
 
 
@@ -40,3 +44,20 @@ def read(likelihood: Likelihood, raw: Sequence[Tensor], y: Tensor, cells: Tensor
         step, size = (y - seen.mean) / rise, rise / slope.clamp_min(1e-30)
         precision = rise.square() / seen.variance.clamp_min(1e-30)
     return Reading(*(part.detach() for part in (mean, slope, step, precision, size)))
+
+
+def comparable(schema: Schema, inputs: Inputs, rows: Rows) -> Rows:
+    """`rows`, with outcomes that do not show how long each was followed. It needs no fit."""
+    likelihood, seen = schema.outcome.likelihood, rows.take(rows.complete)
+    if survival := schema.survival:
+        times = FollowUp(survival, schema.kind, inputs, seen, schema.cells(seen.x)[:, 0])
+        unit = survival.horizon if survival.time is None else 1
+        y = torch.from_numpy(times.completed(times.rough_hazards(), survival.time)[0] * unit)
+    elif likelihood.direct or likelihood.censored:
+        return rows
+    else:
+        zeros = [torch.zeros(())] * (likelihood.varying + likelihood.constant)
+        size = read(likelihood, zeros, seen.y, schema.cells(seen.x)).size
+        rate = seen.y.sum() / size.sum()
+        y = rate + (seen.y - size * rate) / size.mean()
+    return rows._replace(y=rows.y.masked_scatter(rows.complete, y.float()))

@@ -151,7 +151,7 @@ class InUnits(Likelihood):
     def __init__(self, base: Likelihood, centre: float, scale: float):
         self.base, self.centre, self.scale = base, centre, scale
         self.varying, self.constant, self.has_zeros = base.varying, base.constant, base.has_zeros
-        self.columns, self.censored = base.columns, base.censored
+        self.columns, self.censored = dict(base.columns), base.censored
         self.shifts, self.stride = [0.0] * (base.varying + base.constant), 1.0
         if base.units == "standardised":
             self.shifts[0], self.stride = centre, scale

@@ -21,11 +21,12 @@ MOMENTS = Each(Each(ARRAY))
 class Checkpoints:
     """Keeps the latest state of one fit at `path`. With no path it does nothing."""
 
-    def __init__(self, path: Path | None, settings: Settings, study: Study, roles: dict):
+    def __init__(self, path: Path | None, settings: Settings, study: Study, declared: object):
+        """`declared` is whatever else the user said of the table."""
         self.path, self.settings, self.study = path, settings, study
         self.written = -INTERVAL
         if path:
-            described = SETTINGS.pack(replace(settings, progress=False), "", {}), repr(roles)
+            described = SETTINGS.pack(replace(settings, progress=False), "", {}), repr(declared)
             digest = hashlib.sha256(json.dumps(described).encode())
             for column in (*study.rows, *([] if study.clusters is None else [study.clusters])):
                 digest.update(column.contiguous().numpy().data)
