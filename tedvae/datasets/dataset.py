@@ -12,7 +12,21 @@ from numpy.typing import ArrayLike
 
 @dataclass(frozen=True)
 class Dataset:
-    """What an analyst sees (`x`, `t`, `y`), and the truth that they do not."""
+    """What an analyst sees (`x`, `t`, `y`), and the truth that they do not.
+
+    Attributes:
+        x: The covariates.
+        t: The treatment.
+        y: The outcome.
+        effect: Each row's true effect.
+        factors: The true factors, where they are known.
+        roles: Each covariate's true role, where it is known.
+
+    Examples:
+        >>> data = datasets.three_blocks(100)
+        >>> data.frame.shape
+        (100, 32)
+    """
 
     x: pd.DataFrame
     t: pd.Series

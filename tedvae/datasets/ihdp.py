@@ -21,8 +21,15 @@ def load_ihdp(
 ) -> tuple[Dataset, Dataset]:
     """Training and test rows of replication 1 to 100 of setting "A" or "B".
 
-    Files are downloaded once, into torch's cache, and checked against their hashes. `folder`
-    names a local copy instead: the folder that holds `IHDP` and `IHDP_b`.
+    Files are downloaded once, into torch's cache, and checked against their hashes.
+
+    Args:
+        replication: From 1 to 100.
+        setting: "A" or "B".
+        folder: A local copy to read instead: the folder that holds `IHDP` and `IHDP_b`.
+
+    Examples:
+        >>> train, test = datasets.load_ihdp(1, "A")  # doctest: +SKIP
     """
     if setting not in FOLDERS or replication not in range(1, 101):
         raise ValueError(

@@ -40,6 +40,23 @@ def three_blocks(
     and binary). With "direct", the covariates are the factors themselves. The effect varies with
     one confounder and one risk factor; `effect` is its expectation given the proxies' readings.
     With several `clusters`, the confounders form tight groups and `effect` is approximate.
+
+    Args:
+        rows: How many.
+        covariates: "linear", "mixed" or "direct".
+        factors_per_block: How many instruments, confounders and risk factors there are.
+        noise_columns: How many further covariates do nothing.
+        treated_share: Of the rows, on average.
+        instrument_strength: Their pull on the treatment, where the confounders' is 1.
+        outcome_scale: Multiplies the outcome without the treatment, but not its noise.
+        effect_scale: The average effect, which scales its variation too.
+        clusters: How many groups the confounders form.
+        seed: The same seed gives the same data.
+
+    Examples:
+        >>> train, test = datasets.three_blocks(1000).split(800)
+        >>> train.x.shape
+        (800, 30)
     """
     rng = np.random.default_rng(seed)
     names = [f"{block}{i}" for block in BLOCK_ROLES for i in range(factors_per_block)]
@@ -95,6 +112,17 @@ def one_confounder(
     """CEVAE's process (Louizos et al. 2017): a hidden binary confounder with one weak proxy.
 
     `treated_share` of the rows with z = 1 are treated, and that share of the others are not.
+
+    Args:
+        rows: How many.
+        treated_share: The further from 0.5, the stronger the confounding.
+        outcome_scale: Multiplies the log odds of the outcome.
+        effect_scale: Multiplies the effect on them.
+        seed: The same seed gives the same data.
+
+    Examples:
+        >>> list(datasets.one_confounder(100).frame)
+        ['x0', 't', 'y']
     """
     rng = np.random.default_rng(seed)
     z = rng.binomial(1, 0.5, rows)
@@ -110,14 +138,32 @@ def one_confounder(
 
 
 def dose_curve(x: pd.DataFrame, dose: np.ndarray | float) -> np.ndarray:
-    """The true expected outcome of each row of `doses()` at `dose`."""
+    """The true expected outcome of each row of `doses()` at `dose`.
+
+    Args:
+        x: The covariates of `doses()`.
+        dose: One for all rows, or one for each.
+
+    Examples:
+        >>> datasets.dose_curve(datasets.doses(100).x, 0.5).shape
+        (100,)
+    """
     x1, _, x3, x4, _, x6 = x.to_numpy().T
     modifier = 4 * np.maximum(x1, x6) ** 3 * np.sin(x4) / (1 + 2 * x3**2)
     return np.cos(2 * np.pi * (dose - 0.5)) * (dose**2 + modifier)
 
 
 def doses(rows: int = 500, *, seed: int = 0) -> Dataset:
-    """A dose between 0 and 1 (Nie, Ye, Liu and Nicolae 2021). `effect` is of 0.5 against 0.25."""
+    """A dose between 0 and 1 (Nie, Ye, Liu and Nicolae 2021). `effect` is of 0.5 against 0.25.
+
+    Args:
+        rows: How many.
+        seed: The same seed gives the same data.
+
+    Examples:
+        >>> bool(datasets.doses(100).t.between(0, 1).all())
+        True
+    """
     rng = np.random.default_rng(seed)
     x = pd.DataFrame(rng.uniform(size=(rows, 6)), columns=[f"x{i}" for i in range(1, 7)])
     x1, x2, x3, x4, x5, _ = x.to_numpy().T
