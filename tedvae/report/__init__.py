@@ -5,6 +5,7 @@ Each section's module turns `Findings` into the plain parts of `page`, which alo
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,12 +31,9 @@ TABLES = (  # all that a page may have
 
 def compose(findings: Findings, source: str | None = None) -> Page:
     """`source` is what to call the data."""
-    details = [
-        variation.section(findings),
-        comparability.section(findings),
-        hidden.section(findings),
-        checks.section(findings),
-    ]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Overlap is too poor")  # the page says where
+        details = [topic.section(findings) for topic in (variation, comparability, hidden, checks)]
     details = [section for section in details if section.parts]
     sections = [answer.section(findings, details), *details]
     sections += [methods.section(findings, sections), methods.appendix(findings)]

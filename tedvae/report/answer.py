@@ -4,12 +4,13 @@ from typing import Any
 
 import pandas as pd
 
+from tedvae.data.columns import Labels
 from tedvae.effects.headline import Answer
 from tedvae.priors import describe
 from tedvae.report import means
 from tedvae.report.findings import Findings, unclear
 from tedvae.report.page import Section, Text
-from tedvae.report.words import capital, counted, label, percent, quoted
+from tedvae.report.words import capital, counted, joined, label, percent, quoted
 
 
 def section(findings: Findings, others: list[Section]) -> Section:
@@ -60,7 +61,7 @@ def _doubts(findings: Findings) -> list[str]:
     for answer in (answer for answer in findings.answers if answer.refusal):
         share = findings.diagnostic("overlap", answer)["value"]
         found.append(
-            f"The effect of {findings.comparison(answer)} cannot be given for everyone: "
+            f"The effect of {findings.arm(answer.treated)} cannot be given for everyone: "
             f"{percent(share)} of the rows have no comparable row in the other arm."
         )
     for name, values in (("treatment", rows.t), ("outcome", rows.y[~rows.t.isnan()])):
@@ -86,9 +87,12 @@ def _premises(findings: Findings) -> list[str]:
             "The analysis takes the treatment to have been given at random, with known chances. So "
             "nothing but the treatment and chance can have set the arms apart."
         )
-    if (prior := findings.fit.effect_prior) is None:
-        return [design]
-    return [design, f"The answer includes the analyst's prior on the effect, {describe(prior)}."]
+    found, outcome = [design], findings.schema.outcome
+    if isinstance(outcome, Labels) and outcome.levels > 2:
+        found.append(f"The outcome's levels {joined(outcome.labels)} count as 0, 1, 2 and so on.")
+    if (prior := findings.fit.effect_prior) is not None:
+        found.append(f"The answer includes the analyst's prior on the effect, {describe(prior)}.")
+    return found
 
 
 def _record(findings: Findings, answer: Answer) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tedvae import plots
@@ -31,8 +32,12 @@ def section(findings: Findings) -> Section:
                 for side, name in sides.items()
             }
         )
-        part.add(_sentences(findings, table), _table(findings, table, arms))
-        if answer.estimate and findings.diagnostic("balance", answer)["verdict"] == "warning":
+        warned = findings.diagnostic("balance", answer)["verdict"] == "warning"
+        part.add(
+            _sentences(table, by_chance=findings.schema.randomised and not warned),
+            _table(findings, table, arms),
+        )
+        if answer.estimate and warned:
             part.doubts.append(
                 f"Even after weighting, the rows with {findings.arm(answer.treated)} and "
                 f"{findings.arm(answer.control)} differ, most "
@@ -51,7 +56,7 @@ def section(findings: Findings) -> Section:
     return part
 
 
-def _sentences(findings: Findings, table: pd.DataFrame) -> str:
+def _sentences(table: pd.DataFrame, by_chance: bool) -> str:
     gaps = table[["before_smd", "after_smd"]].abs().groupby(level=0, sort=False).max()
     before, after = (
         gaps[name][gaps[name] > NOTABLE].sort_values(ascending=False).index for name in gaps
@@ -64,8 +69,7 @@ def _sentences(findings: Findings, table: pd.DataFrame) -> str:
             f"{counted(len(gaps), 'covariate')}{', most of all in' if len(before) > 3 else ':'} "
             f"{joined(before[:3])}."
         )
-    if findings.schema.randomised:
-        text += " Under randomisation, such differences arise by chance." * (not before.empty)
+        text += " Under randomisation, such differences arise by chance." * by_chance
     if not after.empty:
         text += (
             f" Weighting the rows leaves such a difference in {joined(after, 5)}. The model of the "
@@ -104,14 +108,15 @@ def _lines(column: Column, found: pd.DataFrame) -> Iterator[tuple[list[str], flo
         spreads = dict.fromkeys(line.index, "")
         if is_category:
             title = f"{NBSP * 2}{label(statistic)}"
-        elif statistic == "sd":
+        elif statistic == "missing":
+            title = f"{name}: missing"
+        elif str(statistic).startswith("sd"):
             continue
-        elif statistic != "mean":
-            title = f"{name}: {statistic}"
-        elif "sd" not in found.index:
-            title = f"{name} = 1"
         elif getattr(column, "dates", False):
             title, write = name, _date
+        elif column.levels == 2:
+            title = f"{name} = {label(column.decode(np.ones(1), observed=True)[0])}"
+            line = line.where(line.index.str.endswith("smd"), (line - column.centre) / column.scale)
         else:
             title, observed = name, found.loc["sd", ["before_control", "before_treated"]].dropna()
             write = Scale.of(observed / 3)

@@ -9,7 +9,7 @@ from tedvae import plots
 from tedvae.data.cells import DataError
 from tedvae.report.findings import Findings, unclear
 from tedvae.report.page import Figure, Section, Table
-from tedvae.report.words import percent
+from tedvae.report.words import percent, quoted
 from tedvae.results import Robustness
 
 WEAK = 0.03  # of what is left of both treatment and outcome
@@ -50,6 +50,7 @@ def section(findings: Findings) -> Section:
         f"{percent(weakest.value)} of what the covariates leave unexplained, in both the treatment "
         "and the outcome."
     )
+    part.gist += _yardstick(weakest)
     if weakest.interval_value < WEAK:
         part.doubts.append(
             f"Even a weak confounder that was not measured would leave {which} unclear: it need "
@@ -102,3 +103,18 @@ def _robustness(findings: Findings, result: Robustness, part: Section) -> None:
                 lines,
             )
         )
+
+
+def _yardstick(result: Robustness) -> str:
+    """What a confounder like the strongest measured one would do."""
+    marks = result.benchmarks.dropna(subset="mean")
+    marks = marks[marks.index.get_level_values(-1) == 1]
+    if marks.empty:
+        return ""
+    sign = np.sign(result.estimate.mean)
+    left = sign * marks[["mean", "lower", "upper"]]
+    name, _ = key = left["mean"].idxmin()
+    fate = "would not"
+    if left.loc[key].min() <= 0:
+        fate = "could do that" if left.loc[key, "mean"] <= 0 else "could leave it unclear"
+    return f" One as strong as {quoted(name)} {fate}."

@@ -1,6 +1,5 @@
 """The effect in subgroups: sentences, a forest plot and a table."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -23,9 +22,7 @@ def add(
 ) -> pd.DataFrame:
     """Subgroups that the data picked are not `tested`. Returns all of them, in one table."""
     question = findings.question(answer)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Overlap is too poor")  # the table says so
-        found = {n: findings.fit.ate(by=n, measure=findings.measure, **question) for n in names}
+    found = {n: findings.fit.ate(by=n, measure=findings.measure, **question) for n in names}
     named = {name: table.set_axis(table.index.map(label)) for name, table in found.items()}
     for name, table in named.items() if tested else ():
         table["p_value_of_difference"] = p = found[name].attrs["p_value"]

@@ -31,6 +31,10 @@ Tables = dict[str, dict[Any, pd.DataFrame]]  # by name, then by arm
 def section(findings: Findings) -> Section:
     part, several = Section("Does the effect differ between rows?"), len(findings.answers) > 1
     tables: Tables = defaultdict(dict)
+    if findings.answered and findings.measure != "difference":
+        part.add(
+            "The first tests are of effects as differences, which may vary where ratios do not."
+        )
     for answer in findings.answered:
         part.add(findings.heading(answer))
         _search(findings, answer, part, tables)
@@ -43,11 +47,16 @@ def section(findings: Findings) -> Section:
     part.tables = {name: findings.stacked(by_arm) for name, by_arm in tables.items()}
     part.gist = _gist(part.tables, several)
     if any("ranking" in tests.index for tests in tables["heterogeneity_tests"].values()):
-        shared = f", at {SURPRISE:.0%} shared between the arms" * several
+        shared = " shared between the arms" * several
         part.methods.append(
             "To test whether effects differ, the rows were ranked by effects that a separate "
             "regression predicted from other rows, and the area under the targeting curve (RATE) "
-            f"was tested against zero{shared}."
+            f"was tested against zero, at {SURPRISE:.0%}{shared}."
+        )
+    if any("single covariates" in tests.index for tests in tables["heterogeneity_tests"].values()):
+        part.methods.append(
+            "Each covariate and its square were tested for a change in the effect, at 1% after "
+            "Bonferroni's correction."
         )
     if "subgroups" in part.tables:
         part.methods.append(
@@ -96,7 +105,9 @@ def _search(findings: Findings, answer: Answer, part: Section, tables: Tables) -
         )
         return
     verdict = (
-        "Yes, by more than chance explains" if found.all() else "Probably: one of two tests says so"
+        "Yes, by more than chance explains"
+        if found.all()
+        else "Probably, though only one of two tests is clear"
     )
     part.add(f"{verdict} ({evidence}).")
     if found.get("ranking"):
@@ -133,7 +144,7 @@ def _drivers(findings: Findings, answer: Answer, part: Section, tables: Tables) 
     names = [name for name in names if name not in findings.by and levels[name] <= MOST_LEVELS]
     if names and answer.target == "all":  # where overlap is poor, so is that of subgroups
         part.add(
-            "These subgroups were picked after seeing the data, so their differences may be "
+            "The subgroups below were picked after seeing the data, so their differences may be "
             "overstated."
         )
         tables["subgroups_found"][answer.treated] = subgroups.add(

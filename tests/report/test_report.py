@@ -178,3 +178,13 @@ def test_labels_that_matplotlib_cannot_draw_are_left_to_the_browser(recwarn):
 )
 def test_numbers_stop_where_noise_begins(sd, value, written):
     assert plain(Scale.of(sd)(value)) == written
+
+
+def test_the_baseline_table_shows_dates_and_codes_as_they_are():
+    table = study().assign(
+        seen=pd.Timestamp("2024-03-01") + pd.to_timedelta(np.arange(400) % 9, "D")
+    )
+    page = compose(fit_study(quick(), table.assign(sex=table.sex + 1)))
+    lines = {line[0]: line[1:] for line in parts(page, Table, "alike")[0].lines}
+    assert lines["seen"][:2] == ["2024-03-05", "2024-03-05"]
+    assert lines["sex = 2"][:2] == [f"{share:.1%}" for share in table.groupby("t")["sex"].mean()]
