@@ -35,7 +35,8 @@ def table(fit: Fit, study: Study, treated: Any, control: Any, target: str) -> pd
         for statistic, line in _lines(column, values, weights):
             lines[column.name, statistic] = line.ravel()
     index = pd.MultiIndex.from_tuples(lines, names=["covariate", "statistic"])
-    columns = [["before", "after"], [*(schema.arms[arm] for arm in arms), "smd"]]
+    labels = [schema.arms[arm] for arm in arms]
+    columns = [["before", "after"], [*labels, _unlike(labels, "smd")]]
     names = ["weighting", schema.treatment.name]
     codes = [np.repeat([0, 1], len(arms) + 1), np.tile(np.arange(len(arms) + 1), 2)]
     return pd.DataFrame(list(lines.values()), index, pd.MultiIndex(columns, codes, names=names))
@@ -45,7 +46,7 @@ def _lines(
     column: Column, values: np.ndarray, weights: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each statistic with its values, (before and after, arms and the standardised difference)."""
-    seen = ~np.isnan(values)
+    seen, labels = ~np.isnan(values), column.labels if isinstance(column, Labels) else []
     if isinstance(column, Labels):
         sizes = np.bincount(values[seen].astype(int), minlength=column.levels)
         common = np.sort(np.argsort(-sizes, kind="stable")[:MOST_LEVELS])
@@ -53,14 +54,22 @@ def _lines(
             if column.labels[code] != PLACEHOLDER:
                 yield str(column.labels[code]), _moments(values == code, weights * seen)[0]
         if column.levels > MOST_LEVELS:
-            yield "all other levels", _moments(~np.isin(values, common), weights * seen)[0]
+            yield (
+                _unlike(labels, "all other levels"),
+                _moments(~np.isin(values, common), weights * seen)[0],
+            )
     else:
         means, sds = _moments(column.to_user(np.nan_to_num(values)), weights * seen)
         yield "mean, in days since 1970" if column.dates else "mean", means
         if not column.levels:
             yield "sd", sds
     if not seen.all():
-        yield "missing", _moments(~seen, weights)[0]
+        yield _unlike(labels, "missing"), _moments(~seen, weights)[0]
+
+
+def _unlike(labels: list[Any], word: str) -> str:
+    """Our own `word`, in brackets if it is one of the user's `labels`."""
+    return _unlike(labels, f"({word})") if word in labels else word
 
 
 def _moments(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -67,7 +67,7 @@ def means(
         own = fit.schema.values([arm])
         question = Question(fit, study, own.repeat(2) if pair is None else pair, scores)
         question.require_overlap(target)
-        signs = (0, 1) if question.pair[1] == own else (1, 0)
+        signs = averages.ARMS[int(question.pair[1] == own)]
         contrast = question.contrast(question.means(target), "difference", signs=signs)
         return question.estimate(contrast, "difference", level, of_one_arm=True)
 

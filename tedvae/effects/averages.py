@@ -24,6 +24,7 @@ from tedvae.results import INTERVAL, Estimate, critical_value
 from tedvae.state import Fit
 
 PRIOR_EVENTS = 0.5  # and as many non-events, in each arm of a 0/1 outcome (Jeffreys)
+ARMS = ((1, 0), (0, 1))  # the signs that pick the control's mean, and the treated's
 TARGETS = {
     "all": "",
     "treated": " among the treated",
@@ -261,7 +262,12 @@ class Question:
         value = means.value[:, code].clip(low, high)
         if not self.modelled and self.fit.schema.outcome.levels == 2:
             risks, unseen = _with_prior_events(self.fit, self.study, value, means.balancing, rows)
-            value = value if measure == "difference" else risks
+            if measure != "difference":
+                # Where the model adds doubt, half an event is worth more than half a row.
+                alone = [self.contrast(means, "difference", code, rows, arm) for arm in ARMS]
+                least = PRIOR_EVENTS**0.5 * np.nan_to_num([arm.sd for arm in alone])
+                least = least.clip(max=(high - low) / 2)
+                value = risks.clip(low + least, high - least)
         elif measure != "difference":
             self._require_positive(value, rows)
             value = value.clip(max=high - 1e-6)

@@ -87,3 +87,18 @@ def test_the_balance_table_is_in_the_users_units(fit, table, spending):
     treated = fit.balance(target="treated")
     np.testing.assert_allclose(treated["after", 1], treated["before", 1], atol=0.02)
     assert list(spending[1].balance()["after"]) == ["a", "b", "c", "smd"]
+
+
+def test_the_balance_table_keeps_labels_that_are_its_own_words():
+    table = study(200)
+    region = table.region.replace("west", "missing").mask(table.index < 20)
+    table = table.assign(region=region, t=np.where(table.t, "smd", "none"))
+    found = fit_study(quick(), table, control="none").balance()["before"]
+    assert list(found) == ["none", "smd", "(smd)"]
+    assert list(found.loc["region"].index) == ["missing", "north", "south", "(missing)"]
+
+
+def test_a_ratio_stays_within_reason_where_an_arm_has_no_events_and_the_model_is_unsure():
+    table = study(300)
+    ratio = fit_study(quick(), table.assign(y=(table.y > 4) & (table.t == 1))).ate(measure="ratio")
+    assert 1 < ratio.mean < ratio.upper < 30 * ratio.mean
