@@ -41,6 +41,11 @@ def sentence(findings: Findings, answer: Answer) -> str:
         doubt = f"{findings.interval} {bounds}" if bounds else "this fit gives no interval"
         return f"{write(sign * estimate.mean)}{unit} ({doubt})"
 
+    if ratio and unclear(answer):  # with few events, a ratio is vague where a difference is not
+        difference = answer._replace(estimate=findings.fit.ate(**findings.question(answer)))
+        if not unclear(difference):
+            less = f"The {findings.effect_name.lower()} is less certain: {amount(1)}."
+            return f"{sentence(findings, difference)} {less}"
     if unclear(answer):
         name = findings.effect_name.lower() if ratio else "effect"
         text = f"it is not clear whether {change} raises or lowers {outcome}. "

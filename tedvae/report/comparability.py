@@ -13,6 +13,7 @@ from tedvae.report.findings import Findings
 from tedvae.report.page import Figure, Section, Table
 from tedvae.report.words import NBSP, Scale, counted, joined, label, quoted
 
+WHEN = ("before", "after")  # weighting
 NOTABLE = 0.1  # standard deviations
 
 
@@ -24,14 +25,9 @@ def section(findings: Findings) -> Section:
         part.add(findings.heading(answer))
         arms, pair = [answer.control, answer.treated], findings.pair(answer)
         table = fit.balance(target=answer.target or "all", **pair)
-        sides = {"control": answer.control, "treated": answer.treated, "smd": "smd"}
-        tables[answer.treated] = table = pd.DataFrame(
-            {
-                f"{when}_{side}": table[when, name]
-                for when in ("before", "after")
-                for side, name in sides.items()
-            }
-        )
+        sides = {"control": answer.control, "treated": answer.treated, "smd": table.columns[-1][1]}
+        columns = {f"{when}_{side}": table[when, sides[side]] for when in WHEN for side in sides}
+        tables[answer.treated] = table = pd.DataFrame(columns)
         warned = findings.diagnostic("balance", answer)["verdict"] == "warning"
         part.add(
             _sentences(table, by_chance=findings.schema.randomised and not warned),

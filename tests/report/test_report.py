@@ -188,3 +188,10 @@ def test_the_baseline_table_shows_dates_and_codes_as_they_are():
     lines = {line[0]: line[1:] for line in parts(page, Table, "alike")[0].lines}
     assert lines["seen"][:2] == ["2024-03-05", "2024-03-05"]
     assert lines["sex = 2"][:2] == [f"{share:.1%}" for share in table.groupby("t")["sex"].mean()]
+
+
+def test_a_vague_ratio_does_not_hide_a_clear_effect():
+    table = study(300)
+    fit = fit_study(quick(), table.assign(y=((table.y > 4) & (table.t == 1)).astype(int)))
+    said = opening(compose(fit, measure="risk_ratio"))
+    assert "raises the chance" in said and "risk ratio is less certain" in said
