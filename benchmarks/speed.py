@@ -1,4 +1,7 @@
-"""Seconds against the peers, for each call of our own, and by checkout and threads."""
+"""Wall-clock seconds against the peers, against another checkout, and with a second thread.
+
+Run it on a quiet machine. `--calls` times each of our own calls and commands instead.
+"""
 
 import json
 import os
@@ -6,21 +9,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 
-from benchmarks import harness
-from benchmarks.methods import METHODS, runnable
+from benchmarks import broad, harness
+from benchmarks.broad.tables import geometric_mean
+from benchmarks.methods import IN_R, METHODS, runnable
 from benchmarks.simulations import simulate
-from benchmarks.suites import PEERS, SUITES
+from benchmarks.suites import SUITES
 from tedvae import TEDVAE
 
 RACES = {
-    "IHDP A, fit and predict": ("ihdp", "IHDP A", (11, 12, 13), PEERS[1:]),
-    "IHDP B, fit and predict": ("ihdp", "IHDP B", (11, 12, 13), PEERS[1:]),
-    "ACIC, fit and predict": ("acic", "ACIC", (1, 5), PEERS[1:-1]),
-    "100,000 new rows, predict": ("ihdp", "IHDP A", (11,), ("bcf",)),
+    "broad": ([name for name, kind in broad.KINDS.items() if kind.tuning], ("bart", "grf")),
+    "IHDP A": (["replication 11", "replication 12"], ("cevae",)),
+    "IHDP B": (["replication 11", "replication 12"], ("cevae",)),
 }
 CALLS = {
     "cate": lambda fit, table: fit.cate(table),
@@ -62,13 +66,21 @@ def seconds(work, *arguments):
     return time.perf_counter() - start
 
 
+@cache
+def warm_up():
+    """A first fit imports modules, which is no part of a method's time."""
+    METHODS["tedvae"](broad.load("hahn_small", 0)[0])
+
+
 def race(task, case, method, data):
-    suite, group, *_ = RACES[task]
-    train, test = SUITES[suite].load(data, group, case)
-    if "new rows" in task:
-        rows = train.x.sample(100_000, replace=True, random_state=0, ignore_index=True)
-        return {"seconds": seconds(METHODS[method](train), rows)}
-    return {"seconds": seconds(lambda: METHODS[method](train)(test.x))}
+    """Fit and predict, less the time that R takes to start."""
+    warm_up()
+    load = partial(SUITES["ihdp"].load, data, task)
+    train, test = broad.load(case, 0, data) if task == "broad" else load(int(case.split()[1]))
+    start = time.perf_counter()
+    effects = METHODS[method](train)(test.x)
+    startup = effects["startup_seconds"].iloc[0] if method in IN_R else 0
+    return {"seconds": time.perf_counter() - start - startup}
 
 
 def calls(rows):
@@ -102,15 +114,39 @@ def large(package, threads, case, checkouts, rows=100_000):
     return json.loads(output)
 
 
-def time_races(options):
+def against_peers(options):
     keys = [
         {"task": task, "case": case, "method": method}
-        for task, (*_, cases, peers) in RACES.items()
+        for task, (cases, peers) in RACES.items()
         for case in cases
         for method in runnable(("tedvae", *peers))
     ]
-    results = harness.run(options.out / "speed.csv", race, keys, data=options.data)
-    harness.write_table(results, ["task", "method"], options.out / "speed.md")
+    results = harness.run(options.out / "speed.csv", race, keys, 1, data=options.data)
+    means = results.groupby(["task", "method"], sort=False)["seconds"].agg(geometric_mean)
+    return [
+        (f"{task}, fit and predict", method, means[task, "tedvae"], theirs)
+        for (task, method), theirs in means.items()
+        if method != "tedvae"
+    ]
+
+
+def against_ourselves(options):
+    checkouts, rivals = {"this": Path(__file__).parents[1]}, [("this", 1), ("this", 2)]
+    if options.beside:
+        checkouts["other"], rivals = options.beside, [*rivals, ("other", 1)]
+    keys = [
+        {"package": package, "threads": threads, "case": case}
+        for case in (100, 101)
+        for package, threads in rivals
+    ]
+    results = harness.run(options.out / "large.csv", large, keys, checkouts=checkouts)
+    means, lines = results.groupby(["package", "threads"]).mean(), []
+    for call, rows in {"fit": "5,000", "cate": "100,000", "ate": "100,000"}.items():
+        task, times = f"`{call}` on {rows} rows", means[call]
+        if options.beside:
+            lines.append((task, "the other checkout", times["this", 1], times["other", 1]))
+        lines.append((f"{task}, two threads", "one thread", times["this", 2], times["this", 1]))
+    return lines
 
 
 def time_calls(options):
@@ -119,32 +155,18 @@ def time_calls(options):
     harness.write_table(by_call, ["call", "rows"], options.out / "calls.md")
 
 
-def time_large(options):
-    checkouts = {"this": Path(__file__).parents[1]}
-    if options.beside:
-        if not (options.beside / "tedvae").is_dir():
-            raise SystemExit(f"{options.beside} holds no package tedvae.")
-        checkouts["other"] = options.beside
-    keys = [
-        {"package": package, "threads": threads, "case": case}
-        for case in (100, 101, 102)
-        for package in checkouts
-        for threads in (1, 2)
-    ]
-    results = harness.run(options.out / "large.csv", large, keys, checkouts=checkouts)
-    harness.write_table(results, ["package", "threads"], options.out / "large.md")
-
-
-PARTS = {"races": time_races, "calls": time_calls, "large": time_large}
-
-
 def main():
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", choices=PARTS, help="one part; by default, all")
+    parser.add_argument("--calls", action="store_true", help="time each call instead")
     parser.add_argument("--beside", type=Path, help="another checkout of the package to time")
     options = parser.parse_args()
-    for name in [options.only] if options.only else PARTS:
-        PARTS[name](options)
+    if options.beside and not (options.beside / "tedvae").is_dir():
+        raise SystemExit(f"{options.beside} holds no package tedvae.")
+    if options.calls:
+        return time_calls(options)
+    lines = against_peers(options) + against_ourselves(options)
+    table = pd.DataFrame(lines, columns=["task", "against", "our seconds", "theirs"])
+    print(harness.markdown(table.assign(ratio=table["theirs"] / table["our seconds"]).round(2)))
 
 
 if __name__ == "__main__":

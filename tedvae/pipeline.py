@@ -36,7 +36,6 @@ from tedvae.storage.checkpoints import Checkpoints
 
 WHOLE_SEARCH = 20_000  # rows; beyond them the search's sample grows with the root of the rows
 LARGEST_SEARCH = 100_000
-MOST_GAIN = 3  # the posterior counts at most this many rows for each that the search saw
 DECODED_LEVELS = 30  # a covariate with more is replicated from its frequencies alone
 
 
@@ -64,6 +63,8 @@ def fit_study(
     fit.history = progress.history
     checkpoints.write(fit, progress)
     schedule = Schedule.choose(settings, study.total, *_effort(fit))
+    if fit.blueprint.structure:  # the start, from a sample, lies some standard deviations off
+        schedule.stride = float(np.clip((study.total / WHOLE_SEARCH) ** 0.25, 1, 3))
     with _bar(settings, "Training", unit="step") as bar, isolated(fit.seed, device):
         train(
             fit.model.to(device),
@@ -104,7 +105,7 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             question.treatment_worth,
             settings.members,
         )
-        found, counted = None, study.total
+        found = None
         if architectures.is_searched(settings, variables(schema)):
             dims, rng = architectures.block_sizes(settings), np.random.default_rng(seed)
             with _bar(settings, "Choosing terms", bar_format="{desc}"):
@@ -114,9 +115,6 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             schema = _with_noise(schema, varying=True) if found.structure.noise else schema
             step = found.outcome.problem.unit
             blueprint = replace(blueprint, structure=found.structure, step=step, members=1)
-            # More rows sharpen the weights but not the terms, so intervals stop narrowing.
-            counted = min(study.total, MOST_GAIN * sample.total)
-        row_weight *= counted / study.total
         fit = Fit(
             settings,
             schema,
@@ -127,7 +125,7 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             Facts.of(schema, study.rows, study.clusters is not None and not study.copies),
         )
         fit.build()
-        times = counted / sample.total
+        times = study.total / sample.total
         if found:
             start = gaussian.outcome_start(fit.model, found.structure, found.outcome, times)
             outcome, blueprint.starts["outcome"] = with_unresolved(

@@ -8,7 +8,7 @@ from pyro import poutine
 from torch import Tensor
 from torch.distributions import Normal
 
-from tedvae.inference.search.algebra import inner_products, upper_inverse
+from tedvae.inference.search.algebra import by_columns, inner_products, upper_inverse
 from tedvae.inference.search.noise import by_treatment
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution, Solved, working
@@ -39,8 +39,12 @@ def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]
 
 def weight_columns(regression: Regression, problem: Problem) -> Tensor:
     """(weights, rows): what each standardised weight adds to the location."""
-    values = regression.basis(problem.versions) - regression.centre
-    return values[regression.feature].mul_(regression.pattern @ problem.coding)
+
+    def columns(versions: Tensor, coding: Tensor) -> Tensor:
+        values = regression.basis(versions) - regression.centre
+        return values[regression.feature].mul_(regression.pattern @ coding)
+
+    return by_columns(columns, problem.versions, problem.coding)
 
 
 def approximate(

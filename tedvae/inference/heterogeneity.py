@@ -54,19 +54,21 @@ def with_unresolved(
     what it keeps. A table with few distinct rows has no more directions than that.
     """
     problem, dictionary, solution = solved
+    # The features were chosen on the search's rows, so those bound what they miss.
+    seen = start._replace(precision=start.precision / times, pull=start.pull / times)
     logs, density = _log_posterior(
-        start, regression.variation, default_heterogeneity(problem.unit).log_prob
+        seen, regression.variation, default_heterogeneity(problem.unit).log_prob
     )
     squares = (2 * logs).exp()
-    learned = 1 - 1 / (1 + squares[:, None] * start.precision)
+    learned = 1 - 1 / (1 + squares[:, None] * seen.precision)
     estimated = density.softmax(0) @ learned.sum(1) / effects
-    chance = (density - optimism(logs.exp(), start.precision)).softmax(0)
+    chance = (density - optimism(logs.exp(), seen.precision)).softmax(0)
     sources = problem.sources[dictionary.allowed]
     distinct = len((torch.rand(len(sources), 1) * sources).sum(0).unique())
     hidden = 2 * math.log1p(len(dictionary.curved)) + (1 + SURCHARGE) * estimated
     hidden = hidden.minimum(distinct - 1 - estimated).clamp_min(0)
     evidence = (least_squares(problem, solution)[1] * problem.coding[1 : 1 + effects]).square()
-    variance = (hidden / (times * evidence.sum(1)) / (chance @ squares)).float()
+    variance = (hidden / evidence.sum(1) / (chance @ squares)).float()
 
     count = len(regression.variation)
     feature, pattern = (

@@ -19,7 +19,7 @@ from tedvae.isolation import reseed
 from tedvae.model.program import Model
 from tedvae.settings import Preset, Settings
 
-USUAL_STEPS = 60  # enough for a default fit of a small table
+USUAL_STEPS = 40  # enough for a default fit of a small table
 RECORDS = 10  # of the loss, over a fit
 MONITORED_ROWS = 256
 TERMS = ("x", "t", "y", "aux_t", "aux_y", "z_t", "z_c", "z_y", "weights")
@@ -57,14 +57,15 @@ class Schedule:
     learning_rate: float
     particles: int
     preset: Preset
+    stride: float = 1.0  # multiplies the rate
 
     @classmethod
     def choose(cls, settings: Settings, rows: int, least_steps: int, particles: int) -> "Schedule":
-        """By default, batches grow with the table, and every row is seen about twice or more."""
+        """By default, batches grow with the table, and every row is seen."""
         batch = min(settings.batch_size or int(np.clip(rows // 100, 256, 2048)), rows)
         per_epoch = math.ceil(rows / batch)
         steps = settings.steps or per_epoch * (settings.epochs or 0)
-        steps = steps or max(least_steps, min(4 * per_epoch, 600), 2 * per_epoch)
+        steps = steps or max(least_steps, min(4 * per_epoch, 600), per_epoch)
         return cls(steps, batch, settings.learning_rate, particles, settings.preset)
 
 
@@ -145,7 +146,8 @@ def train(
     bar.update(progress.step)
     stream = batches(shards, row_weight, schedule.batch_size, seed, progress.step)
     while progress.step < schedule.steps:
-        optimiser.rate = schedule.learning_rate * preset.rate(progress.step, schedule.steps)
+        share = schedule.stride * preset.rate(progress.step, schedule.steps)
+        optimiser.rate = schedule.learning_rate * share
         reseed(seed + 1 + progress.step, device)
         with torch.enable_grad(), pyro.validation_enabled(progress.step == 0):
             loss = svi.step(*next(stream).to(device))

@@ -1,5 +1,6 @@
-"""Matrix work that torch does in full, though symmetry or zeros make half of it needless."""
+"""Matrix work in blocks, which saves memory, and the half that symmetry or zeros make needless."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import torch
@@ -10,6 +11,20 @@ BLOCK = 192
 
 def _blocks(size: int) -> list[tuple[int, int]]:
     return list(pairwise([*range(0, size, BLOCK), size]))
+
+
+def by_columns(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
+    """`function(*matrices)`, if it treats each column alone, without its large temporary values."""
+    pieces = zip(*(matrix.split(BLOCK**2 // 4, 1) for matrix in matrices), strict=True)
+    first, count = function(*next(pieces)), matrices[0].shape[1]
+    if first.shape[1] == count:
+        return first
+    result = first.new_empty(len(first), count)
+    places = iter(result.split(first.shape[1], 1))
+    next(places).copy_(first)
+    for place, piece in zip(places, pieces, strict=True):
+        place.copy_(function(*piece))
+    return result
 
 
 def inner_products(rows: Tensor) -> Tensor:

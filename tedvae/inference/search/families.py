@@ -8,6 +8,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from tedvae.inference.search.algebra import by_columns
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
 from tedvae.model.features import Index, Smooth, Terms
@@ -29,7 +30,6 @@ class Family:
     contrasts: Tensor  # (contrasts, len(outputs))
     variance: Tensor  # per contrast
     expected: Tensor | None  # the hyperprior's scale for the root of each; None if they are fixed
-    alike: Tensor  # (contrasts, the problem's contrasts): which terms each resembles
     first: int = 0  # the position of its first feature among those of `part`
 
     @classmethod
@@ -42,31 +42,20 @@ class Family:
         features: slice = slice(0, None),
     ) -> Family:
         """At first it explains `share` of the response's variance under each contrast."""
-        values = part(problem.versions)[features]
+        values = by_columns(lambda versions: part(versions)[features], problem.versions)
         centre = problem.mean(values)
-        values = values - centre[:, None]
+        values -= centre[:, None]
         outputs = outputs or list(range(len(problem.coding)))
         contrasts, scale = problem.contrasts[:, outputs].double(), problem.contrast_scale.double()
         live = contrasts.abs().amax(1) > 1e-4
-        contrasts, scale, alike = contrasts[live], scale[live], torch.eye(len(live))[live]
+        contrasts, scale = contrasts[live], scale[live]
         if len(outputs) == 1:
-            alike = alike[:1] if outputs == [0] else alike.sum(0, keepdim=True)
             contrasts, scale = contrasts[:1] ** 0, scale[:1]
         expected = (
             scale * problem.unit / (float(problem.mean(values.square().sum(0))) + 1e-9) ** 0.5
         )
         variance = share * expected.square()
-        return cls(
-            part,
-            values,
-            centre,
-            outputs,
-            contrasts,
-            variance,
-            expected,
-            alike.double(),
-            features.start,
-        )
+        return cls(part, values, centre, outputs, contrasts, variance, expected, features.start)
 
     @property
     def size(self) -> int:
@@ -81,12 +70,11 @@ class Family:
         """With this share of the response's variance under each contrast, unless it is fixed."""
         return self if self.expected is None else replace(self, variance=share * self.expected**2)
 
-    def learn(self, mean: Tensor, covariance: Tensor, terms: Tensor) -> Family:
+    def learn(self, mean: Tensor, covariance: Tensor) -> Family:
         """One fixed-point step towards the variances' posterior mode (MacKay 1992).
 
         `mean` (outputs, features) is the weights' posterior mean, and `covariance` their posterior
-        covariance between outputs, summed over the features. `terms` adds to the hyperprior's
-        shape, for each of the problem's contrasts.
+        covariance between outputs, summed over the features.
         """
         if self.expected is None:
             return self
@@ -94,8 +82,7 @@ class Family:
         seen = (directions.T @ mean).square().sum(1)
         learned = len(self.values) * self.covariance - covariance
         freedom = (directions * (learned @ directions)).sum(0).clamp_min(0)
-        shape = SHAPE + self.alike @ terms
-        ratio = (seen + shape) / (freedom + self.variance.sqrt() / self.expected)
+        ratio = (seen + SHAPE) / (freedom + self.variance.sqrt() / self.expected)
         return replace(self, variance=self.variance * ratio.clamp(1 / 30, 10))
 
 

@@ -21,7 +21,7 @@ from tedvae.inference.search.regression import (
     working,
 )
 from tedvae.inference.search.rounds import DRAW, SOLVE, Round, improve
-from tedvae.inference.search.smooth import SMOOTH, Kernels, learn_kernels, smooth_families
+from tedvae.inference.search.smooth import BATCH, SMOOTH, Kernels, learn_kernels, smooth_families
 from tedvae.model.features import VERSIONS, Index
 
 
@@ -102,15 +102,17 @@ def refine_outcome(
 
     first = Kernels.first(VERSIONS * torch.tensor(dictionary.curved))
     solution = improve(problem, dictionary, solution, rng, [DRAW] * 2 * problem.uneven)
-    solution, _ = add_smooth(solution, first, 20, ("terms",))
-    solution = improve(problem, dictionary, solution, rng, [SOLVE, DRAW])
-    # If what the terms leave is smooth, they may only have mimicked a smooth function.
-    if sum(evidence(solution, name) for name in SMOOTH) > 3 * STRONG:
+    # If what the terms leave is smooth, they may only have mimicked a smooth function. Of a large
+    # table they leave too little for a batch to show, though all its rows would.
+    if not (large := len(problem.response) > 10 * BATCH):
+        solution, _ = add_smooth(solution, first, 20, ("terms",))
+        solution = improve(problem, dictionary, solution, rng, [SOLVE, DRAW])
+    if large or sum(evidence(solution, name) for name in SMOOTH) > 3 * STRONG:
         solution, kernels = add_smooth(solution, first, 30, ())
         solution = improve(problem, dictionary, solution, rng, [DRAW] * 3)
-        solution, _ = add_smooth(solution, kernels, 15, ("terms",))
-    widen = Round(0, undetected=0.4)
-    rounds = [DRAW, DRAW, widen, widen, Round(8, learns=False)]
+        if not large:
+            solution, _ = add_smooth(solution, kernels, 15, ("terms",))
+    rounds = [DRAW, DRAW, Round(8, learns=False)]
     return Solved(problem, dictionary, improve(problem, dictionary, solution, rng, rounds))
 
 

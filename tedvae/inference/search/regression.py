@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tedvae.inference.search.algebra import inner_products
+from tedvae.inference.search.algebra import by_columns, inner_products
 from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.families import Family, intercepts
 from tedvae.inference.search.levels import Intercepts
@@ -86,9 +86,12 @@ def working(problem: Problem, solution: Solution, robust: bool = True) -> tuple[
 
 
 def term_columns(problem: Problem, dictionary: Dictionary, terms: list[Term]) -> Tensor:
-    values = dictionary.terms(term.units for term in terms)(problem.versions)
-    contrasts = problem.contrasts @ problem.coding
-    return values.mul_(contrasts[[term.contrast for term in terms]])
+    products, own = dictionary.terms(term.units for term in terms), [t.contrast for t in terms]
+    return by_columns(
+        lambda versions, contrasts: products(versions).mul_(contrasts[own]),
+        problem.versions,
+        problem.contrasts @ problem.coding,
+    )
 
 
 def evidence(solution: Solution, name: str, features: Tensor | slice = slice(None)) -> float:

@@ -30,9 +30,6 @@ TERM_SCALE = 0.3  # the prior standard deviation of a term's weight, in units
 
 class Round(NamedTuple):
     sweeps: int  # of each chain over its terms; with none, they keep the terms that they have
-    # Where terms were found, others lie undetected, and the families must stand in for them. So
-    # each chosen term may add this much to the shape of their hyperprior.
-    undetected: float = 0.0
     learns: bool = True  # the families' scales
     optional: bool = False  # skipped once the fit has stopped improving
 
@@ -48,7 +45,6 @@ class Drawn(NamedTuple):
     mean: Tensor
     root: Tensor  # of their covariance
     freedom: float
-    by_contrast: Tensor  # how many terms a state has
     inclusion: np.ndarray
 
 
@@ -147,9 +143,7 @@ def _round(
         freedom += family.size - float(torch.linalg.solve(family.covariance, covariance).trace())
         fitted[name] = (means[name].float() @ family.values * problem.coding[family.outputs]).sum(0)
         if plan.learns:
-            learned[name] = family.learn(
-                means[name], covariance, plan.undetected * drawn.by_contrast
-            )
+            learned[name] = family.learn(means[name], covariance)
 
     # What is left of a term's fit to the response is the pull that its prior has to balance.
     pull = left[drawn.used, -1] - left[drawn.used][:, drawn.used] @ drawn.mean
@@ -216,10 +210,8 @@ def draw_terms(
     sources, inclusion = dictionary.sources_of(pool), np.zeros(dictionary.count + 1)
     for state in states:
         inclusion[sources[state.terms].ravel()] += 1 / len(states)
-    contrasts = torch.tensor([pool[term].contrast for state in states for term in state.terms])
-    counts = contrasts.long().bincount(minlength=len(dictionary.contrasts)).double() / len(states)
     drawn = [[pool[number] for number in chain.chosen] for chain in chains]
-    return Drawn(drawn, *_pooled(states), counts, inclusion[:-1].clip(0, 1))
+    return Drawn(drawn, *_pooled(states), inclusion[:-1].clip(0, 1))
 
 
 def _pooled(states: list[State]) -> tuple[list[int], Tensor, Tensor, float]:

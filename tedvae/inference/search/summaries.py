@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tedvae.inference.search.algebra import by_columns
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution
@@ -95,8 +96,8 @@ def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> R
         [part for part in parts if isinstance(part, Index)],
     )
     ordered: list[Terms | Smooth | Index] = [*basis.terms, *basis.smooths, *basis.indexes]
-    blocks = [part(problem.versions) for part in ordered]
-    starts = torch.tensor([0, *map(len, blocks)]).cumsum(0).tolist()
+    sizes = (len(part(problem.versions[:, :1])) for part in ordered)
+    starts = torch.tensor([0, *sizes]).cumsum(0).tolist()
     first = dict(zip(map(id, ordered), starts, strict=False))
 
     contrasts = problem.contrasts[[term.contrast for term in solution.chosen.terms]]
@@ -113,9 +114,9 @@ def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> R
     levels = [
         one.levels._replace(numbers=one.scale * torch.eye(1, outputs)) for one in solution.levels
     ]
-    return arrange(
-        basis, torch.cat(blocks), problem.weight, torch.cat(features), torch.cat(patterns)
-    )._replace(levels=levels)
+    values = by_columns(basis, problem.versions)
+    arranged = arrange(basis, values, problem.weight, torch.cat(features), torch.cat(patterns))
+    return arranged._replace(levels=levels)
 
 
 def arrange(
@@ -128,7 +129,7 @@ def arrange(
     order = (~shapes_effect).int().argsort(stable=True)
     feature, pattern, count = feature[order], pattern[order], int(shapes_effect.sum())
     used, position = feature[:count].unique(return_inverse=True)
-    centred = (values[used] - centre[used, None]) * share.sqrt()
+    centred = values[used].sub_(centre[used, None]).mul_(share.sqrt())
     effects = pattern[:count, 1:]
     variation = (centred @ centred.T)[position][:, position] * (effects @ effects.T)
     fixed = torch.zeros(pattern.shape[1], len(values))
