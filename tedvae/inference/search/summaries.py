@@ -114,7 +114,7 @@ def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> R
     levels = [
         one.levels._replace(numbers=one.scale * torch.eye(1, outputs)) for one in solution.levels
     ]
-    values = by_columns(basis, problem.versions)
+    values = by_columns(basis.__call__, problem.versions)
     arranged = arrange(basis, values, problem.weight, torch.cat(features), torch.cat(patterns))
     return arranged._replace(levels=levels)
 
