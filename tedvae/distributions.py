@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import pyro.distributions as dist
@@ -11,7 +12,7 @@ import torch
 from pyro.distributions import constraints
 from torch import Tensor
 from torch.distributions import Distribution
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, pad
 
 SCALAR = torch.Size()
 
@@ -76,8 +77,12 @@ class OrderedLevels(Derived):
     """Cumulative logits over `levels`, so that the mean is in the levels' own units."""
 
     def __init__(self, location: Tensor, cuts: Tensor, levels: Tensor):
-        self.codes, self.levels = dist.OrderedLogistic(location, cuts, validate_args=False), levels
-        super().__init__(self.codes.batch_shape)
+        self.location, self.cuts, self.levels = location, cuts, levels
+        super().__init__(torch.broadcast_shapes(location.shape, cuts.shape[:-1]))
+
+    @cached_property
+    def codes(self) -> dist.OrderedLogistic:
+        return dist.OrderedLogistic(self.location, self.cuts, validate_args=False)
 
     @property
     def support(self) -> constraints.Constraint:
@@ -95,7 +100,16 @@ class OrderedLevels(Derived):
         return self.levels[self.codes.sample(sample_shape)]
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.codes.log_prob(torch.bucketize(value.contiguous(), self.levels[:-1]))
+        """From the two cuts around each value alone, and exact far out in the tails."""
+        code = torch.bucketize(value.contiguous(), self.levels[:-1])[..., None]
+        edges = pad(pad(self.cuts, (1, 0), value=-1e4), (0, 1), value=1e4)
+        code, edges = (
+            code[(None,) * (edges.dim() - code.dim())],
+            edges[(None,) * (code.dim() - edges.dim())],
+        )
+        low, high = edges.take_along_dim(torch.cat([code, code + 1], -1), -1).unbind(-1)
+        inside = logsigmoid(high - self.location) + logsigmoid(self.location - low)
+        return inside + (-(low - high).expm1()).clamp_min(1e-30).log()
 
 
 class Columns(Derived):

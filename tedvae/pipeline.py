@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from tedvae import likelihoods
+from tedvae import likelihoods, priors
 from tedvae.data.cells import DataError
 from tedvae.data.columns import Labels
 from tedvae.data.covariates import MOST_CATEGORIES
@@ -22,6 +23,8 @@ from tedvae.data.study import Study
 from tedvae.inference import gaussian, weighting
 from tedvae.inference.calibration import calibrate
 from tedvae.inference.heterogeneity import with_unresolved
+from tedvae.inference.hidden.measuring import Declared
+from tedvae.inference.hidden.stages import Begun, begin
 from tedvae.inference.readings import comparable
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.roles import ROLES
@@ -105,13 +108,22 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             question.treatment_worth,
             settings.members,
         )
-        found = None
-        if architectures.is_searched(settings, variables(schema)):
-            dims, rng = architectures.block_sizes(settings), np.random.default_rng(seed)
+        found, begun, tangent, times = None, None, None, study.total / sample.total
+        blocks = replace(settings, prior_c=None) if schema.proxies else settings
+        if schema.proxies:
+            _require_room(blocks, schema)
+        if architectures.is_searched(blocks, variables(schema)):
+            dims, rng = architectures.block_sizes(blocks), np.random.default_rng(seed)
             with _bar(settings, "Choosing terms", bar_format="{desc}"):
+                if schema.proxies:
+                    begun = _measure(settings, schema, question, times, rng)
+                    question = begun.rest
                 found = search(
                     question, dims, settings.members, _noise_varies(settings, schema), rng
                 )
+                if begun:
+                    found, (hidden, groups, *_), tangent = begun.finish(found)
+                    schema, blueprint.hidden = replace(schema, proxies=groups), hidden.measurement
             schema = _with_noise(schema, varying=True) if found.structure.noise else schema
             step = found.outcome.problem.unit
             blueprint = replace(blueprint, structure=found.structure, step=step, members=1)
@@ -125,9 +137,10 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
             Facts.of(schema, study.rows, study.clusters is not None and not study.copies),
         )
         fit.build()
-        times = study.total / sample.total
         if found:
-            start = gaussian.outcome_start(fit.model, found.structure, found.outcome, times)
+            start = gaussian.outcome_start(
+                fit.model, found.structure, found.outcome, times, tangent
+            )
             outcome, blueprint.starts["outcome"] = with_unresolved(
                 found.structure.outcome, start, found.outcome, schema.kind.effects, times
             )
@@ -137,8 +150,41 @@ def _begin(settings: Settings, schema: Schema, study: Study) -> Fit:
                     regression, found.treatment, times
                 )
             fit.build()
-        calibrate(fit.model, question.rows, found, times)
+        if begun and fit.model.hidden:
+            fit.model.hidden.load_state_dict(begun.measured.hidden.state_dict())
+        calibrate(fit.model, (begun.question if begun else question).rows, found, times)
     return fit
+
+
+def _require_room(settings: Settings, schema: Schema) -> None:
+    """What a fit with proxies needs of the other settings."""
+    sizes, needed = architectures.block_sizes(settings), schema.kind.size
+    if not architectures.is_searched(settings, variables(schema)) or min(sizes[1:]) < needed:
+        raise ValueError(
+            "Proxies need the default encoders, with room in z_c and z_y for their scores. Leave "
+            "out paper(), encoder=, dim_c= and dim_y=."
+        )
+    if schema.randomised:
+        raise DataError(
+            "The arms were randomised (propensity=), so no hidden factor confounds them. Leave out "
+            "proxies=, and list those columns as covariates."
+        )
+    if schema.outcome.likelihood.censored:
+        raise DataError(
+            f"Proxies correct the mean of an outcome, and {schema.outcome.name!r} is censored. "
+            "Use an outcome that is seen in full, such as whether the event came within a year."
+        )
+
+
+def _measure(
+    settings: Settings, schema: Schema, question: Question, times: float, rng: np.random.Generator
+) -> Begun:
+    columns, kinds = schema.proxy_columns, variables(schema).covariates
+    names = [schema.names[j] for j in columns]
+    stated = np.array([schema.reliability.get(name, np.nan) for name in names])
+    declared = Declared(columns, names, [kinds[j] for j in columns], schema.proxies, stated)
+    prior = None if settings.prior_c is None else partial(priors.build, settings.prior_c)
+    return begin(question, declared, prior, times, rng)
 
 
 def pose(
@@ -153,13 +199,14 @@ def pose(
         worth = min(
             weighting.treatment_worth(rows, study.clusters) / float(rows.weight.mean()), 1.0
         )
-    repeating = [j for j, column in enumerate(columns) if column.whole]
+    proxies = schema.proxy_columns
+    repeating = [j for j, column in enumerate(columns) if column.whole and j not in proxies]
     declared = torch.tensor(
         [ROLES.index(schema.roles[c.name]) if c.name in schema.roles else -1 for c in columns]
     )
     outcome = variables(schema).outcome
     return Question(
-        inputs,
+        inputs.without(proxies),
         rows,
         everyone or rows,
         study.clusters,
@@ -222,11 +269,11 @@ def _effort(fit: Fit) -> tuple[int, int]:
     own_sites = fit.model.has_users_sites
     if structure is None:
         return 1000, 1 if own_sites else fit.blueprint.members
-    priors = (settings.prior_t, settings.prior_c, settings.prior_y, settings.weight_prior)
-    priors += (settings.heterogeneity_prior, settings.noise_prior)  # type: ignore[assignment]
+    chosen = (settings.prior_t, settings.prior_c, settings.prior_y, settings.weight_prior)
+    chosen += (settings.heterogeneity_prior, settings.noise_prior)  # type: ignore[assignment]
     usual = fit.schema.outcome.likelihood in (likelihoods.Normal(), likelihoods.Bernoulli())
     usual = usual or fit.schema.survival is not None
-    usual = (usual or structure.noise is not None) and all(prior is None for prior in priors)
+    usual = (usual or structure.noise is not None) and all(prior is None for prior in chosen)
     return USUAL_STEPS if usual and not own_sites else 400, 1 if own_sites else 4
 
 

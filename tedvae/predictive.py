@@ -9,6 +9,7 @@ All rows share the same noise, so a row's prediction does not depend on the rows
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from tedvae.data.rows import Rows, known
 from tedvae.isolation import isolated
 from tedvae.likelihoods import Laplace, Normal, StudentT
 from tedvae.model.encoders import Encoder
+from tedvae.model.hidden.belief import Belief
+from tedvae.model.hidden.linear import Linearised
 from tedvae.model.program import Model
 from tedvae.model.scores import Read
 from tedvae.model.sites import Sites
@@ -89,6 +92,16 @@ class Posterior:
             self.kept["score noise"] = [one - one.mean(0) for one in through_z(blank)[0]]
         return list(map(torch.add, scores, self.kept["score noise"])), None
 
+    def _belief(self, x: Tensor, t: Tensor | None = None) -> Belief | None:
+        """Of any hidden factors, for rows that were seen to get `t`."""
+        if not self.model.hidden:
+            return None
+        return Linearised(self.sites, self.typical, partial(self.model.belief, x=x, t=t), len(x))
+
+    @cached_property
+    def typical(self) -> Sites:
+        return Sites({name: value.mean((0, 1)) for name, value in self.sites.items()})
+
     def _raw(
         self,
         x: Tensor,
@@ -97,6 +110,7 @@ class Posterior:
         sites: Sites | None = None,
         shift: Tensor | float = 0.0,
         at_mean: bool = False,
+        hidden: Belief | None = None,
     ) -> list[Tensor]:
         """The likelihood's arguments, (treatment values, z draws, posterior draws, rows). `shift`
         moves the location."""
@@ -106,7 +120,8 @@ class Posterior:
         if any(causal in (None, one.causal) for one in model.offset.extensions):
             added = [model.offset.drawn(self.sites, x, values, causal) for values in t]
             offset = offset + torch.stack(added)[:, None]
-        return head.combine(sites or self.sites, *scores, t[:, None, None], offset)
+        hidden = hidden or self._belief(x, None if causal else t[:, None, None])
+        return head.combine(sites or self.sites, *scores, t[:, None, None], offset, hidden)
 
     def _outcome(self, *args: Any, **options: Any) -> Distribution:
         """That which effects are of: per unit of any exposure, or per trial."""
@@ -142,17 +157,49 @@ class Posterior:
             result[..., rows] = tries.mean(0).mean(-2, keepdim=True) + UNKNOWN_SPREAD * spread
         return result
 
-    def outcomes(self, x: Tensor, t: Tensor, causal: bool = True) -> Iterator[Tensor]:
+    def outcomes(
+        self, x: Tensor, t: Tensor, causal: bool = True, own: Tensor | None = None
+    ) -> Iterator[Tensor]:
         """Expected outcomes, (treatment values, draws, rows), a chunk of rows at a time.
 
         `t` is (treatment values, 1), or (treatment values, rows) for each row's own. Unless
         `causal`, they are those of rows that happened to get `t`, with any of the user's biases.
+        `own` holds the treatments that the rows really got, which tell of hidden factors.
         """
 
-        def expected(x: Tensor, t: Tensor) -> Tensor:
-            return self._outcome(x, t, causal or None, at_mean=self.linear).mean.mean(1)
+        def expected(x: Tensor, t: Tensor, own: Tensor | None = None) -> Tensor:
+            hidden = None if own is None else self._belief(x, own)
+            return self._outcome(
+                x, t, causal or None, at_mean=self.linear, hidden=hidden
+            ).mean.mean(1)
 
-        return self._by_chunk(expected, x, t, passes=1 + len(t) // 8)
+        columns = [t] if own is None else [t, own]
+        return self._by_chunk(expected, x, *columns, passes=1 + len(t) // 8)
+
+    def believing(
+        self, believe: Callable[[Tensor], Belief], x: Tensor, t: Tensor
+    ) -> Iterator[Tensor]:
+        """`outcomes`, if the hidden factors of some rows were as `believe` says."""
+
+        def expected(x: Tensor, t: Tensor) -> Tensor:
+            return self._outcome(x, t, True, at_mean=self.linear, hidden=believe(x)).mean.mean(1)
+
+        return self._by_chunk(expected, x, t)
+
+    def hidden_factors(self, x: Tensor, draws: int = 0) -> Tensor:
+        """(2 + `draws`, factors, rows): the means and the standard deviations of q(h | x), then
+        some draws of it. Each factor is standardised."""
+        model, parts = self.model, []
+        assert model.hidden is not None
+        with isolated(self.seed, self.device):
+            for rows in known(x).split(2048):
+                belief = model.belief(self.typical, rows.to(self.device))
+                values = model.hidden.standardised(belief.draws.factors)
+                mean = belief.mean(values)[..., None]
+                sd = belief.mean((values - mean).square()).sqrt()[..., None]
+                chosen = belief.log_weights.exp().multinomial(draws + 1, True)[:, None, :draws]
+                parts.append(torch.cat([mean, sd, values.take_along_dim(chosen, -1)], -1).cpu())
+        return torch.cat(parts).permute(2, 1, 0)
 
     def arguments(self, x: Tensor, t: Tensor, causal: bool = True) -> Iterator[Tensor]:
         """Like `outcomes`, the likelihood's: (arguments, treatment values, draws, rows)."""
@@ -214,7 +261,8 @@ class Posterior:
         """
 
         def given(x: Tensor) -> Tensor:
-            return read(self.model.aux_t_head(self.sites, *self._means(x, "tc"))).movedim(-1, 0)
+            z, hidden = self._means(x, "tc"), self._belief(x)
+            return read(self.model.aux_t_head(self.sites, *z, hidden=hidden)).movedim(-1, 0)
 
         return self._by_chunk(given, x)
 

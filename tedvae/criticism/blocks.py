@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tedvae.data.cells import listed
-from tedvae.data.inputs import MISSING
+from tedvae.data.inputs import MISSING, Inputs
 from tedvae.data.rows import Rows
 from tedvae.inference.readings import comparable
 from tedvae.inference.search import roles
@@ -24,9 +24,9 @@ def sample_rows(fit: Fit) -> Rows:
     return fit.study.sample(MOST_ROWS, fit.seed).rows
 
 
-def by_covariate(fit: Fit, values: Tensor) -> np.ndarray:
+def by_covariate(fit: Fit, values: Tensor, inputs: Inputs | None = None) -> np.ndarray:
     """The greatest of `values`, (..., inputs), over each covariate's inputs."""
-    owners = fit.inputs.covariate.expand_as(values)
+    owners = (inputs or fit.inputs).covariate.expand_as(values)
     empty = values.new_zeros(*values.shape[:-1], len(fit.schema.covariates))
     return empty.scatter_reduce(-1, owners, values, "amax").double().numpy()
 
@@ -44,7 +44,9 @@ def role_table(fit: Fit) -> pd.DataFrame:
         strength = by_covariate(
             fit, link_strengths(fit.inputs(rows.x), comparable(schema, fit.inputs, rows))
         )
-    link = by_covariate(fit, links[:, : len(fit.inputs.code)])
+    direct = fit.blueprint.direct_inputs
+    link = by_covariate(fit, links[:, : len(direct.code)], direct)
+    link[:, schema.proxy_columns] = 1  # they were declared to measure confounders
     role = roles.assign(torch.from_numpy(link)).numpy()
     linked = np.stack([role & roles.INSTRUMENT, role & roles.RISK]) > 0
     table = pd.DataFrame(
@@ -63,11 +65,12 @@ def role_table(fit: Fit) -> pd.DataFrame:
 
 def factor_names(fit: Fit) -> list[str]:
     encoders = {block: getattr(fit.model, f"encoder_{block}") for block in "tcy"}
-    return [f"z_{block}{i}" for block, encoder in encoders.items() for i in range(encoder.dim)]
+    names = [f"z_{block}{i}" for block, encoder in encoders.items() for i in range(encoder.dim)]
+    return [*names, *fit.schema.proxies]
 
 
 def dimensions(fit: Fit) -> pd.DataFrame:
-    """Each one's `kind` (factor, score, idle; or free, where nothing is fixed) and `meaning`."""
+    """Each one's `meaning` and `kind`: factor, score, idle, hidden, or free (not fixed)."""
     structure, lines = fit.blueprint.structure, []
     for side, block in enumerate("tcy"):
         encoder = getattr(fit.model, f"encoder_{block}")
@@ -82,11 +85,14 @@ def dimensions(fit: Fit) -> pd.DataFrame:
                 for name in _outputs(fit, scores.name)[: scores.size]
             ]
         lines += [("idle", "nothing: it follows the prior")] * encoder.body.idle
+    lines += [
+        ("hidden", f"in z_c: what {listed(own)} measure") for own in fit.schema.proxies.values()
+    ]
     return pd.DataFrame(lines, pd.Index(factor_names(fit), name="dimension"), ["kind", "meaning"])
 
 
 def _source(fit: Fit, factors: Tensor, source: int) -> str:
-    inputs, count = fit.inputs, factors.shape[1]
+    inputs, count = fit.blueprint.direct_inputs, factors.shape[1]
     if source >= count:
         owners = inputs.covariate[factors[source - count] != 0].unique().tolist()
         return f"what {listed([fit.schema.names[j] for j in owners])} share"
@@ -116,8 +122,7 @@ def factors(fit: Fit, x: Tensor, index: pd.Index, sd: bool) -> pd.DataFrame:
     The guide's own spread is no measure of doubt, because the auxiliary terms narrow it. A common
     factor's doubt is the noise of its proxies, and a score's is that of the weights.
     """
-    parts = [torch.stack([c.mean(1), c.var(1, correction=0)]) for c in fit.posterior.factors(x)]
-    mean, variance = torch.cat(parts, -1).mT.double().numpy()
+    mean, variance = _moments(fit, x).mT.double().numpy()
     described = dimensions(fit)
     table = pd.DataFrame(mean, index, described.index.rename(None))
     if sd:
@@ -125,6 +130,15 @@ def factors(fit: Fit, x: Tensor, index: pd.Index, sd: bool) -> pd.DataFrame:
         table = pd.concat({"mean": table, "sd": spread}, axis=1)
     table.attrs["meanings"] = described["meaning"].to_dict()
     return table
+
+
+def _moments(fit: Fit, x: Tensor) -> Tensor:
+    """(2, dimensions, rows): means, and variances over the posterior."""
+    parts = [torch.stack([c.mean(1), c.var(1, correction=0)]) for c in fit.posterior.factors(x)]
+    if not fit.model.hidden:
+        return torch.cat(parts, -1)
+    mean, sd = fit.posterior.hidden_factors(x)
+    return torch.cat([torch.cat(parts, -1), torch.stack([mean, sd.square()])], 1)
 
 
 def _own_variance(fit: Fit) -> np.ndarray:
@@ -142,13 +156,13 @@ def _own_variance(fit: Fit) -> np.ndarray:
                 ]
             )
             parts.append(error * encoder.frame.log_gain.detach().cpu()[:, 0].exp())
-    return torch.cat(parts).square().numpy()
+    return torch.cat([*parts, torch.zeros(len(fit.schema.proxies))]).square().numpy()
 
 
 def loadings(fit: Fit) -> pd.DataFrame:
     """Correlations of covariates with factors. For categories, that of the strongest level."""
     x = sample_rows(fit).x
-    inputs, factors = fit.inputs(x), torch.cat([c.mean(1) for c in fit.posterior.factors(x)], -1)
+    inputs, factors = fit.inputs(x), _moments(fit, x)[0]
     centred = [part - part.mean(1, keepdim=True) for part in (factors, inputs)]
     unit = [part / part.norm(dim=1, keepdim=True).clamp_min(1e-3) for part in centred]
     correlation = unit[0] @ unit[1].T

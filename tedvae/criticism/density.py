@@ -19,7 +19,7 @@ PROPOSAL_SCALES = (0.0, 0.1, 0.3, 1.0)
 def covariate_density(fit: Fit, x: Tensor) -> np.ndarray:
     """log p(x) of each row in the covariates' own units, by importance sampling over z."""
     model, posterior, parts = fit.model, fit.posterior, []
-    x, typical = known(x), {name: value.mean((0, 1)) for name, value in posterior.sites.items()}
+    x, typical = known(x), posterior.typical
     with isolated(fit.seed, posterior.device):
         programs = (model.prior_t, model.prior_c, model.prior_y)
         priors = [poutine.condition(program, typical)() for program in programs]
@@ -31,7 +31,9 @@ def covariate_density(fit: Fit, x: Tensor) -> np.ndarray:
                 z, proposal = _propose(loc, scale)
                 blocks.append(z)
                 score = score + prior.log_prob(z) - proposal
-            score = score + model.decoder(*blocks).log_prob(model.decoder.covariates(chunk))
+            score = score + model.decoder(*blocks).log_prob(model.decoded(chunk))
+            if hidden := model.hidden:
+                score = score + hidden.log_joint(typical, hidden.draws(chunk)).logsumexp(-1)
             parts.append(score.logsumexp(0).cpu() - math.log(IMPORTANCE_DRAWS))
     columns = fit.schema.covariates
     stretch = [0 if c.likelihood.discrete else math.log(c.scale) for c in columns]

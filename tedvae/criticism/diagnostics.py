@@ -1,6 +1,6 @@
 """Reasons to trust or doubt a fit, one line each."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,10 @@ import torch
 from scipy.special import chdtrc, ndtr, ndtri
 from torch import Tensor
 
-from tedvae.criticism import blocks, robustness
+from tedvae.criticism import blocks, proxies, robustness
+from tedvae.criticism.lines import SURPRISE, Line, judged
 from tedvae.criticism.ridge import residuals_on
+from tedvae.criticism.undeclared import undeclared
 from tedvae.data.cells import listed
 from tedvae.data.propensity import MISMATCH
 from tedvae.data.rows import known
@@ -24,27 +26,16 @@ from tedvae.inference.svi import USUAL_STEPS
 from tedvae.state import Fit
 
 MOST_ROWS = 100_000
-SURPRISE = 0.01  # the p-value below which a test fires
-
-
-class Line(NamedTuple):
-    value: float
-    verdict: str
-    detail: str
-
-
+OF_THE_FIT = ("convergence", "proxy independence", "proxy exclusion")  # and not of one arm
 RANDOMISED = Line(np.nan, "skipped", "The arms were randomised, so nothing confounds them.")
-
-
-def _judged(value: float, fires: bool, detail: str, advice: str) -> Line:
-    return Line(value, "warning" if fires else "ok", f"{detail} {advice}" if fires else detail)
 
 
 def diagnose(fit: Fit, study: Study, pairs: dict[Any, Tensor]) -> pd.DataFrame:
     """`pairs` holds the control and the treated value by the treated's label."""
     study = study.sample(MOST_ROWS, fit.seed)
     scores = Scores.of(fit, study) if fit.schema.has_arms else None
-    by_arm = {arm: _lines(fit, study, scores, pair) for arm, pair in pairs.items()}
+    shared = proxies.assumptions(fit, study) if fit.schema.proxies else {}
+    by_arm = {arm: _lines(fit, study, scores, pair) | shared for arm, pair in pairs.items()}
     if len(by_arm) > 1:
         _warn_once(by_arm)
     tables = {
@@ -60,14 +51,14 @@ def _warn_once(by_arm: dict[Any, dict[str, Line]]) -> None:
         arms = [arm for arm, lines in by_arm.items() if lines[check].verdict == "warning"]
         if check == "unmeasured confounding":
             arms.sort(key=lambda arm: by_arm[arm][check].value)
-        elif check != "convergence":  # the others say something different for each arm
+        elif check not in OF_THE_FIT:  # the others say something different for each arm
             for arm in arms:
                 line = by_arm[arm][check]
                 by_arm[arm][check] = line._replace(detail=f"Arm {arm!r}: {line.detail}")
             continue
         for arm in arms[1:]:
             by_arm[arm][check] = by_arm[arm][check]._replace(verdict=f"see {arms[0]!r}")
-        if arms and check != "convergence":
+        if arms and check not in OF_THE_FIT:
             line = by_arm[arms[0]][check]
             others = f" The same goes for {listed(arms[1:], 20)}." * (len(arms) > 1)
             by_arm[arms[0]][check] = line._replace(detail=f"Arm {arms[0]!r}: {line.detail}{others}")
@@ -94,6 +85,8 @@ def _lines(fit: Fit, study: Study, scores: Scores | None, pair: Tensor) -> dict[
     lines["unmeasured confounding"] = (
         RANDOMISED if fit.schema.randomised else sensitivity(Question(fit, study, pair, scores))
     )
+    if fit.blueprint.structure and not (fit.schema.proxies or fit.schema.randomised):
+        lines["undeclared proxies"] = undeclared(fit, study, pair)
     return lines
 
 
@@ -109,7 +102,7 @@ def convergence(fit: Fit) -> Line:
     detail = f"The last third of training lowered the loss by {late:.3f} nats per row."
     # A short fit has little time to fall.
     brevity = max(USUAL_STEPS / history["step"].iloc[-1], 1) ** 2
-    return _judged(late, late * brevity > 0.03, detail, "Train for more steps.")
+    return judged(late, late * brevity > 0.03, detail, "Train for more steps.")
 
 
 def agreement(fit: Fit, study: Study, pair: Tensor) -> Line:
@@ -121,7 +114,7 @@ def agreement(fit: Fit, study: Study, pair: Tensor) -> Line:
     draws = torch.as_tensor(draws).view(-1, fit.posterior.members)
     ratio = float((1 + draws.mean(0).var() / draws.var(0).mean()).sqrt())
     detail = f"The members' average effects have an R-hat of {ratio:.2f}."
-    return _judged(ratio, ratio > 2, detail, "They extrapolate differently: look at overlap.")
+    return judged(ratio, ratio > 2, detail, "They extrapolate differently: look at overlap.")
 
 
 def overlap(scores: Scores, control: int, treated: int) -> Line:
@@ -129,13 +122,13 @@ def overlap(scores: Scores, control: int, treated: int) -> Line:
     supported = supported_targets(scores, control, treated)
     detail = f"{lacking.sum():,} of {lacking.size:,} rows have no comparable row in the other arm."
     advice = f"Supported targets: {', '.join(supported) or 'none'}."
-    return _judged(float(lacking.mean()), "all" not in supported, detail, advice)
+    return judged(float(lacking.mean()), "all" not in supported, detail, advice)
 
 
 def dose_overlap(residual: np.ndarray, dose: np.ndarray) -> Line:
     free = float(residual.var() / dose.var())
     detail = f"The covariates leave {free:.0%} of the dose's variance unexplained."
-    return _judged(free, free < 0.2, detail, "Distant doses are compared by extrapolation.")
+    return judged(free, free < 0.2, detail, "Distant doses are compared by extrapolation.")
 
 
 def balance_table(scores: Scores, control: int, treated: int, target: str) -> pd.DataFrame:
@@ -173,8 +166,8 @@ def balance(scores: Scores, control: int, treated: int) -> Line:
     )
     if scores.fit.schema.randomised:  # some of many covariates differ by chance
         most = -ndtri(MISMATCH / (2 * len(scores.fit.inputs.code))) * chance
-        return _judged(gap, gap > max(0.1, most), detail, "Randomisation seldom leaves such a gap.")
-    return _judged(
+        return judged(gap, gap > max(0.1, most), detail, "Randomisation seldom leaves such a gap.")
+    return judged(
         gap, gap > max(0.1, 3 * chance), detail, "The outcome model must bridge that gap."
     )
 
@@ -193,18 +186,18 @@ def propensity_calibration(scores: Scores, arm: int) -> Line:
     detail = f"Predicted and actual shares of the arm differ by {error:.3f} (p = {p_value:.2g})."
     if scores.fit.schema.randomised:
         advice = "The arms do not match the chances in propensity=."
-        return _judged(error, p_value < MISMATCH, detail, advice)
-    return _judged(error, p_value < SURPRISE and error > 0.06, detail, "The weights may be off.")
+        return judged(error, p_value < MISMATCH, detail, advice)
+    return judged(error, p_value < SURPRISE and error > 0.06, detail, "The weights may be off.")
 
 
 def _partialled_out(scores: Scores, control: int, treated: int) -> tuple[np.ndarray, ...]:
     """y and t, each less what the covariates predict, and the CATE. Rows in neither arm get 0."""
-    low, high = scores.outcomes.mean[[control, treated]]
+    low, high = scores.caused[[control, treated]]
     chance = predictions.propensities(scores.fit, scores.study).held_out  # instruments and all
     share = chance[treated] / chance[[control, treated]].sum(0)
     used = scores.observed[[control, treated]].any(0)
-    y = (scores.y - low - share * (high - low)) * used
-    return y, (scores.assigned[treated] - share) * used, high - low
+    t = (scores.assigned[treated] - share) * used
+    return scores.residuals[[control, treated]].sum(0) + t * (high - low), t, high - low
 
 
 def _slope(study: Study, y: np.ndarray, x: np.ndarray) -> tuple[float, float]:
@@ -224,7 +217,7 @@ def effect_calibration(scores: Scores, y: np.ndarray, t: np.ndarray, effect: np.
     if not error < 0.5:
         return Line(slope, "ok", "The predicted effects vary too little to be tested.")
     fires = abs(slope - 1) > max(3 * error, 0.25)
-    return _judged(slope, fires, detail, "Do not trust differences between rows.")
+    return judged(slope, fires, detail, "Do not trust differences between rows.")
 
 
 def heterogeneity(fit: Fit, study: Study, y: np.ndarray, t: np.ndarray) -> Line:
@@ -260,4 +253,4 @@ def sensitivity(question: Question) -> Line:
     target = [*supported_targets(scores, *question.arms), "overlap"][0] if scores else "all"
     found = robustness.without_benchmarks(question, robustness.Compared.of(question), target, 0.95)
     fragile = np.fmin(found.value, found.interval_value) < 0.03
-    return _judged(found.value, fragile, found.sentence, "Even a weak one could explain it.")
+    return judged(found.value, fragile, found.sentence, "Even a weak one could explain it.")

@@ -35,13 +35,19 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
 
     def groups(prior: bool) -> tuple[dict, dict]:
         def run(names: list[str], t: Tensor | None) -> dict[str, Tensor]:
-            return simulate(fit, rows.x, draws, names, t, None, fit.posterior, prior)
+            return simulate(fit, rows.x, draws, names, t, None, fit.posterior, prior, prior)
 
         drawn = run([*named, *blocks, "t", "y"], None if prior else rows.t)
         if schema.survival:
             drawn["y"] = torch.from_numpy(censored_alike(fit, rows, drawn["y"])[0][1:])
         values = {name: by_chain(value) for name, value in drawn.items()}
         latent = {name: values[name] for name in named}
+        if schema.proxies:
+            if prior:
+                hidden = run(["hidden_factors", "x"], None)["hidden_factors"]
+            else:
+                hidden = fit.posterior.hidden_factors(rows.x, draws)[2:].mT
+            latent["hidden_factors"] = by_chain(hidden)
         if schema.has_arms:
             if prior:  # one seed gives every arm the same draws
                 treated = arms.expand(-1, len(rows.x))
@@ -70,6 +76,12 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
         dims |= {"average_effect": ["arm"]} if schema.kind.effects > 1 else {}
         coords["arm"] = schema.arms[1:]
     y = rows.y.clamp_max(schema.survival.horizon) if schema.survival else rows.y
+    if schema.proxies:
+        names = [schema.names[j] for j in schema.proxy_columns]
+        pairs = [f"{p} on {f}" for p in names for f, own in schema.proxies.items() if p in own]
+        coords |= {"factor": list(schema.proxies), "proxy": names, "loading": pairs}
+        dims |= {"hidden_factors": ["row", "factor"], "proxy_intercepts": ["proxy"]}
+        dims |= {"proxy_loadings": ["loading"]}
     observed = {t_name: (schema.treatment, rows.t), y_name: (schema.outcome, y)}
     data: dict[str, Any] = {
         "posterior": posterior,

@@ -31,11 +31,13 @@ def simulate(
     seed: int | None = None,
     posterior: Posterior | None = None,
     prior: bool = False,
+    imposed: bool = False,
 ) -> dict[str, Tensor]:
     """Values of the sites `names`, (draws, ...), for rows like `x`; "mean" is that of y.
 
     They come from the `prior`, or else from the posterior given `x`: by default from new draws.
     y is drawn under `t` where that is given and not NaN. The site "t" is simulated all the same.
+    Unless `t` is `imposed`, it is what the rows were seen to get, which tells of hidden factors.
     """
     model, device = fit.model, fit.posterior.device
     cells = draws * len(x) * (len(fit.schema.covariates) if "x" in names else 1)
@@ -54,7 +56,7 @@ def simulate(
             some: Any = (first, 0) if size == 1 else slice(first, first + count)
             sites = None if prior else Sites({name: value[some] for name, value in every.items()})
             with nullcontext() if size == 1 else pyro.plate("draws", count, dim=-2):
-                nodes = _run(model, sites, _filled(fit, x, first), t, "x" in names)
+                nodes = _run(model, sites, _filled(fit, x, first), t, "x" in names, imposed)
             for name in names:
                 value = nodes["y"]["fn"].mean if name == "mean" else nodes[name]["value"]
                 if size == 1:
@@ -75,7 +77,9 @@ def _filled(fit: Fit, x: Tensor, draw: int) -> Tensor:
     return x.where(~x.isinf(), stand_in)
 
 
-def _run(model: Model, sites: Sites | None, x: Tensor, t: Tensor | None, new_x: bool) -> Any:
+def _run(
+    model: Model, sites: Sites | None, x: Tensor, t: Tensor | None, new_x: bool, imposed: bool
+) -> Any:
     program: Callable = model.model
     if sites is not None:
         encoders, read = zip(("z_t", "z_c", "z_y"), model.encoders, strict=True), model.features(x)
@@ -85,9 +89,13 @@ def _run(model: Model, sites: Sites | None, x: Tensor, t: Tensor | None, new_x: 
     given = {"like": x} if new_x else {"x": x}  # observing x only saves drawing it
     if t is not None and t.isnan().any():
         t = t.where(~t.isnan(), traced(program, **given)["t"]["value"])
-    if t is not None:
-        program = poutine.do(program, {"t": t})
-    return traced(program, **given)
+    if t is not None and model.hidden and not imposed:
+        nodes = traced(program, **given, t=t)
+        return nodes | {"t": {"value": nodes["t"]["fn"].sample()}}
+    nodes = traced(program if t is None else poutine.do(program, {"t": t}), **given)
+    if new_x and model.hidden:
+        nodes["x"]["value"][..., model.hidden.measurement.columns] = nodes["proxies"]["value"]
+    return nodes
 
 
 def replicate(
@@ -103,7 +111,7 @@ def replicate(
 ) -> Replicates:
     """From the prior, or the posterior given `x`. `observed` treatments bear on `.y` alone."""
     schema = fit.schema
-    values = simulate(fit, x, draws, "xty", intervention, seed, prior=prior)
+    values = simulate(fit, x, draws, "xty", intervention, seed, prior=prior, imposed=True)
     t = values["t"] if intervention is None else intervention.expand(draws, -1)
     y = values["y"]
     if intervention is None and observed is not None:

@@ -58,6 +58,14 @@ def summarise(fit: Fit, answers: list[Answer]) -> Summary:
             f"{role}: {listed([name for name, r in schema.roles.items() if r == role], 30)}"
             for role in dict.fromkeys(schema.roles.values())
         )
+    if hidden := fit.blueprint.hidden:
+        lines["Hidden"] = "; ".join(
+            f"{f!r}, by {listed(own, MOST_NAMES)}" for f, own in schema.proxies.items()
+        )
+        shape = f"a mixture of {hidden.classes} normals" if hidden.classes > 1 else "normal"
+        lines["Hidden"] += (
+            f". Prior: {describe(fit.settings.prior_c) if fit.settings.prior_c else shape}"
+        )
     if named := [name for name in NAMED_PRIORS.values() if name in fit.model.prior]:
         lines["Priors"] = "; ".join(f"{n} ~ {describe(fit.model.prior[n]())}" for n in named)
         lines["Priors"] += " (on the scale of the link)" * (
@@ -113,7 +121,9 @@ def _blocks(fit: Fit) -> str:
     contents = blocks.dimensions(fit)["kind"]
     lines = []
     for block in ("z_t", "z_c", "z_y"):
-        kinds = contents[contents.index.str.startswith(block)].value_counts(sort=False)
+        kinds = contents[contents.index.astype(str).str.fullmatch(rf"{block}\d+")].value_counts(
+            sort=False
+        )
         parts = (
             f"{size} {kind}{'s' * (size > 1 and kind in ('factor', 'score'))}"
             for kind, size in kinds.items()

@@ -50,6 +50,14 @@ class Inputs(NamedTuple):
         spread = torch.cat([spread, torch.tensor([extent for _, extent in far])[:, None]])
         return cls(covariate[every], code[every], centre[every], spread, torch.tensor(REACH))
 
+    def without(self, columns: Sequence[int]) -> Inputs:
+        """Those that read other columns. If there are none, one that is always zero."""
+        kept = ~torch.isin(self.covariate, torch.tensor(columns, dtype=torch.long))
+        if not kept.any():
+            one = Inputs(*(part[:1] for part in self[:4]), self.reach)  # type: ignore[call-arg]
+            return one._replace(spread=one.spread * torch.inf)
+        return Inputs(*(part[kept] for part in self[:4]), self.reach)  # type: ignore[call-arg]
+
     def categories(self, least: int) -> list[list[int]]:
         """The indicators of each covariate that has at least `least` levels."""
         columns = (self.covariate[self.code >= 0].bincount() >= least).nonzero()[:, 0]

@@ -16,6 +16,7 @@ from tedvae.data.arms import MOST_ARMS
 from tedvae.data.cells import DataError, DataWarning
 from tedvae.data.covariates import MOST_CATEGORIES, TREATED_WHOLE
 from tedvae.data.propensity import column_names, warn_of_mismatch
+from tedvae.data.proxies import among, declared_groups
 from tedvae.data.rows import known
 from tedvae.data.schema import Schema
 from tedvae.data.shards import OnDisk
@@ -47,6 +48,8 @@ def loaded(
     categorical: Any,
     roles: Any,
     propensity: Any = None,
+    proxies: Any = None,
+    reliability: Any = None,
     **given: Any,
 ) -> Iterator[tuple[Schema, Study, OnDisk | None]]:
     """`given` holds the outcome, the treatment, the weights and the cluster."""
@@ -55,6 +58,8 @@ def loaded(
 
     propensity, apart = _named(data, propensity)
     carried = [*settings.carried_columns, *column_names(propensity if apart is None else None)]
+    groups, stated = declared_groups(proxies, reliability)
+    covariates = among(covariates, groups)
 
     def as_table(frame: Any) -> Table:
         table = resolve(frame, covariates=covariates, carried=carried, **given)
@@ -65,6 +70,8 @@ def loaded(
     def learn(table: Table, kept: Table) -> tuple[Schema, Study]:
         with isolated():
             schema = Schema.learn(table, control, settings, categorical, roles, propensity)
+            schema.proxies, schema.reliability = groups, stated
+            schema.declare_proxies(table, settings)
             schema.independent, study = independent, encode_study(schema, kept)
             _report_left_out(schema, table)
             study = study if independent else with_copies(study)

@@ -16,12 +16,13 @@ from tedvae import likelihoods
 from tedvae.data import cells, propensity
 from tedvae.data.arms import arm_code, learn_treatment
 from tedvae.data.carried import learn_beside, read_beside, recorded, require_follow_up
-from tedvae.data.cells import DataError, listed
+from tedvae.data.cells import DataError, listed, nearest
 from tedvae.data.columns import Column, Labels, Quantity
 from tedvae.data.covariates import PLACEHOLDER, Declared, learn_carried, learn_covariates
 from tedvae.data.inputs import Inputs
 from tedvae.data.leaks import refuse_leak
 from tedvae.data.outcomes import learn_outcome
+from tedvae.data.proxies import as_proxy, proxy_names
 from tedvae.data.rows import Rows, known
 from tedvae.data.table import Table, as_frame, column, own_name, select
 from tedvae.settings import Settings
@@ -46,6 +47,8 @@ class Schema:
     cluster: Any = None
     independent: bool = False  # by cluster=False: equal rows are separate units, not copies
     missing: dict[Any, int] = field(default_factory=dict)  # empty cells in training, by column
+    proxies: dict[Any, list[Any]] = field(default_factory=dict)  # by hidden factor
+    reliability: dict[Any, float] = field(default_factory=dict)  # stated, by proxy
     reach: float = 1e4  # standard deviations; a covariate is held within them
 
     @classmethod
@@ -97,6 +100,26 @@ class Schema:
         x, t, *_ = self.encode(table)
         self.kind = replace(self.kind, known=propensity.with_shares(known, x, t))
 
+    def declare_proxies(self, table: Table, settings: Settings) -> None:
+        """Give each of `proxies` a likelihood that suits it."""
+        reasons, chosen = (
+            {pair[0]: pair[1] for pair in self.left_out},
+            settings.covariate_likelihoods or {},
+        )
+        for name in proxy_names(self.proxies):
+            if name not in self.names or self.covariates[self.names.index(name)].optional:
+                why = f"it is {reasons[name]}" if name in reasons else "it is no covariate"
+                hint = "Remove it." if name in table.x else nearest(name, self.names)
+                raise DataError(f"{name!r} cannot be a proxy: {why}. {hint}")
+            if name in self.roles:
+                raise DataError(f"{name!r} is a proxy, so it has no role. Remove it from roles=.")
+            j = self.names.index(name)
+            self.covariates[j] = as_proxy(self.covariates[j], table.x[name], chosen.get(name))
+
+    @property
+    def proxy_columns(self) -> list[int]:
+        return [self.names.index(name) for name in proxy_names(self.proxies)]
+
     def count_missing(self, x: Tensor) -> None:
         """Add the empty cells of some training rows to `missing`."""
         for name, count in zip(self.names, x.isnan().sum(0).tolist(), strict=False):
@@ -112,6 +135,8 @@ class Schema:
             missing = self.missing.get(c.name, None if c.gaps else 0)
             crowded = c.name == self.cluster and not c.optional
             note = "the cluster; it has too many levels to adjust for each" if crowded else c.note
+            factors = [factor for factor, own in self.proxies.items() if c.name in own]
+            note = f"a proxy of {listed(factors)}" if factors else note
             rows[c.name] = c.read_as, levels, missing, note
         rows |= {name: ("left out", None, None, reason) for name, reason in self.left_out}
         names = pd.Index(list(rows), name="covariate")
@@ -211,6 +236,7 @@ class Schema:
         """
         frame, count = select(frame, self.needed(frame.columns)), len(self.covariates)
         x = np.full((len(frame), len(self.covariates) + len(self.carried)), np.inf, np.float32)
+        proxies = self.proxy_columns
         for position, c in enumerate([*self.covariates, *self.carried]):
             if c.optional and position >= count:
                 x[:, position] = np.nan
@@ -223,7 +249,8 @@ class Schema:
             if isinstance(c, Quantity) and position < count:
                 limit = self.reach if c.likelihood.units == "standardised" else 1e9
                 values = values.clip(-limit, limit)
-            x[:, position] = values if c.gaps else np.where(np.isnan(values), np.inf, values)
+            gaps = c.gaps or position in proxies  # the model of a proxy allows for gaps
+            x[:, position] = values if gaps else np.where(np.isnan(values), np.inf, values)
         return torch.from_numpy(x)
 
     def encode_t(self, given: pd.Series) -> Tensor:

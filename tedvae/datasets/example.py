@@ -1,4 +1,4 @@
-"""The table that the guide and the docstrings use."""
+"""The tables that the guide and the docstrings use."""
 
 from typing import Literal
 
@@ -64,3 +64,41 @@ def coaching(
     lost = 2.5 + 0.8 * bmi - 1.2 * age + (table["sex"] == "male") + share * effect
     lost = (lost + rng.normal(0, 2, rows)).round(1)
     return table.assign(kg_lost=lost, reached_goal=(lost >= 5).astype(int), true_effect=effect)
+
+
+def frailty(rows: int = 1500, *, classes: bool = False, seed: int = 0) -> pd.DataFrame:
+    """A simulated study of surgery, confounded by a frailty that nobody measured.
+
+    Frail patients are operated on less often and recover less. Four noisy tests show their
+    frailty, which rises with age. Surgery adds 1 point on average, and less for the frail.
+
+    Args:
+        rows: How many patients.
+        classes: Whether each is simply frail or not. By default, frailty is a normal scale.
+        seed: The same seed gives the same table.
+
+    Returns:
+        `age`; the proxies `falls` (a count), `grip`, `gait` (grades from 1 to 5) and `albumin`;
+            the treatment `operated`; the outcome `recovery`; and `true_frailty` and `true_effect`,
+            which no real study has.
+
+    Examples:
+        >>> datasets.frailty(500).shape
+        (500, 9)
+    """
+    rng = np.random.default_rng(seed)
+    age = rng.normal(size=rows)
+    frail = 0.3 * age + rng.normal(0, 0.91**0.5, rows)
+    frail = np.sign(frail) if classes else frail
+    operated, effect = rng.binomial(1, expit(-1.3 * frail)), 1 - 0.4 * frail
+    recovery = 5 - 1.6 * frail - 0.4 * age + operated * effect + rng.normal(size=rows)
+    columns = {
+        "age": (75 + 6 * age).round().astype(int),
+        "falls": rng.poisson(np.exp(0.3 + 0.5 * frail)),
+        "grip": (26 - 4 * frail + rng.normal(0, 5, rows)).round(1),
+        "gait": np.digitize(rng.normal(-frail, 1.3), [-2, -0.7, 0.7, 2]) + 1,
+        "albumin": (39 - 2 * frail + rng.normal(0, 3, rows)).round(1),
+        "operated": operated,
+        "recovery": recovery.round(2),
+    }
+    return pd.DataFrame(columns | {"true_frailty": frail, "true_effect": effect})

@@ -104,8 +104,8 @@ def prior_sensitivity(
     question, lines = Question(fit, study, pair), {}
     if question.modelled and fit.settings.effect_prior is not None:
         raise ValueError(
-            "For doses or with a Bias, the fit's own effect_prior is part of its answer and cannot "
-            "be taken out. Fit without it, and ask again."
+            "For doses, proxies or a Bias, the fit's own effect_prior is part of its answer and "
+            "cannot be taken out. Fit without it, and ask again."
         )
     question.require_overlap("all")
     overall = question.evidence(question.overall())
@@ -182,7 +182,7 @@ class Question:
     def modelled(self) -> bool:
         """Whether the outcome model answers alone. It must for doses; and where a prior on the
         effect has told it apart from a bias, which the scores could only count twice."""
-        biased = not all(extension.causal for extension in self.fit.model.offset.extensions)
+        biased = self.fit.model.confounded
         return not self.scores or (biased and self.fit.settings.effect_prior is not None)
 
     @cached_property

@@ -64,7 +64,7 @@ def policy_value(
         flattery.require_held_out(fit, study, "This policy is made", call, "rule()")
     scores = Scores.of(fit, study)
     if policy is None:
-        policy = (sign * scores.outcomes.mean - costs[:, None]).argmax(0)
+        policy = (sign * scores.caused - costs[:, None]).argmax(0)
     return value_of(scores, policy, baseline, sign * costs, level)
 
 

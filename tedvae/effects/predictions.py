@@ -78,17 +78,22 @@ def _kept_draws(fit: Fit, rows: int) -> int:
     return min(fit.posterior.size, max(fitting, LEAST_KEPT_DRAWS))
 
 
-def _outcome_draws(fit: Fit, x: Tensor, causal: bool = False) -> Iterator[Tensor]:
-    return fit.posterior.outcomes(x, torch.arange(len(fit.schema.arms)).float()[:, None], causal)
+def _outcome_draws(
+    fit: Fit, x: Tensor, causal: bool = False, own: Tensor | None = None
+) -> Iterator[Tensor]:
+    arms = torch.arange(len(fit.schema.arms)).float()[:, None]
+    return fit.posterior.outcomes(x, arms, causal, own)
 
 
-def bias(fit: Fit, study: Study, draws: int) -> Outcomes | None:
-    """What the user's biases add to `outcomes`, which are those that rows are seen to have."""
-    if all(extension.causal for extension in fit.model.offset.extensions):
+def bias(fit: Fit, study: Study, draws: int, own: Tensor | None = None) -> Outcomes | None:
+    """What hidden factors and the user's biases add to `outcomes`, which rows are seen to have.
+
+    Rows that got the treatments `own` differ in their hidden factors from others like them.
+    """
+    if not fit.model.confounded:
         return None
-    pairs = zip(
-        *(_outcome_draws(fit, study.rows.x, causal) for causal in (False, True)), strict=True
-    )
+    x = study.rows.x
+    pairs = zip(_outcome_draws(fit, x), _outcome_draws(fit, x, True, own), strict=True)
     parts = [(part.mean(1), part[:, :draws]) for part in (seen - caused for seen, caused in pairs)]
     mean, some = (torch.cat(part, -1) for part in zip(*parts, strict=True))
     return Outcomes(mean.double().numpy() * fit.schema.outcome.scale, some - mean[:, None])

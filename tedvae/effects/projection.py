@@ -17,7 +17,7 @@ from tedvae.state import Fit
 def score_table(fit: Fit, study: Study, pair: Tensor) -> pd.DataFrame:
     scores, (control, treated) = ranking.out_of_fold(fit, study, "scores"), pair.long().tolist()
     values = np.where(scores.assigned.any(0), scores.of_rows(scores.population()), np.nan)
-    outcomes = ranking.caused(scores)
+    outcomes = scores.caused
     columns = {
         "score": values[treated] - values[control],
         "propensity": scores.propensity[treated],
@@ -55,6 +55,11 @@ def project(
         terms[used], share * effects[used], share * member, clusters
     )
     covariance = influence.T @ influence
+    if scores.bias:  # the scores hold none of the doubt about it
+        draws = (scores.bias.deviations[treated] - scores.bias.deviations[control]).numpy()[:, used]
+        design, root = np.column_stack([np.ones(len(share)), terms[used]]), np.sqrt(share * member)
+        moves = np.linalg.lstsq(design * root[:, None], (draws * root).T)[0]
+        covariance += moves @ moves.T / len(draws) * fit.schema.outcome.scale**2
     sd = np.sqrt(covariance.diagonal())
     margin = critical_value(level, freedom) * sd
     lines = np.transpose([slopes, sd, slopes - margin, slopes + margin]).tolist()
@@ -112,11 +117,6 @@ def regress(
 def _require_support(
     scores: Scores, levels: dict[str, np.ndarray], target: str, control: int, treated: int
 ) -> None:
-    if scores.bias:
-        raise DataError(
-            "The scores hold none of the doubt about a Bias, so a projection of them would be too "
-            "sure. Use ate(by=...)."
-        )
     overlap.require(scores, target, control, treated)
     support = overlap.Overlap(scores, target, control, treated)
     for name, rows in levels.items():

@@ -34,11 +34,6 @@ def out_of_fold(fit: Fit, study: Study, call: str) -> Scores:
     return Scores.of(fit, study)
 
 
-def caused(scores: Scores) -> np.ndarray:
-    """(arms, rows): the predicted outcomes, without any bias that the user modelled."""
-    return scores.outcomes.mean - (scores.bias.mean if scores.bias else 0)
-
-
 class Sequence:
     """The rows in a random order that keeps clusters together, and regressions on the first."""
 
@@ -52,7 +47,7 @@ class Sequence:
         self.ends = np.flatnonzero(np.diff(places[self.order], append=-1)) + 1  # of the units
         inputs = fit.inputs(known(study.rows.x)).numpy()
         # Effects often follow the prognosis. Pooled over the arms, it holds none of their contrast.
-        prognosis = (scores.assigned @ scores.weight) @ caused(scores)
+        prognosis = (scores.assigned @ scores.weight) @ scores.caused
         prognosis = ((prognosis - prognosis.mean()) / (prognosis.std() + 1e-100)).clip(-4, 4)
         self.inputs = np.vstack([inputs, prognosis], dtype=np.float32)[:, self.order]
         low, high = self.inputs.min(1, keepdims=True), self.inputs.max(1, keepdims=True)
@@ -72,7 +67,7 @@ class Sequence:
         """The effects of the first `asked` rows in `order`, learned from the first `seen`."""
         scores, rows = self.scores, self.order[: min(seen, self.most)]
         arms = np.array([[control], [treated]]), rows
-        chances, (low, high) = scores.propensity[arms], caused(scores)[arms]
+        chances, (low, high) = scores.propensity[arms], scores.caused[arms]
         t = (scores.assigned[treated, rows] - chances[1] / chances.sum(0)) * scores.observed[
             arms
         ].any(0)
@@ -91,7 +86,7 @@ def ranks(scores: Scores, control: int, treated: int) -> np.ndarray:
     kept = scores.fit.posterior.kept if scores.study is scores.fit.training else {}
     name = f"ranks of {treated} against {control}"
     if name not in kept:
-        effects = np.diff(caused(scores)[[control, treated]], axis=0)[0]
+        effects = np.diff(scores.caused[[control, treated]], axis=0)[0]
         values = effects if by_fit(scores) else in_sequence(Sequence(scores), control, treated)
         kept[name] = places(values, scores.weight, np.random.default_rng([scores.fit.seed, 17]))
     return kept[name]

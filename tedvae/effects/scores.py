@@ -56,7 +56,8 @@ class Scores:
         """The same rows and weights, for another outcome and its predictions."""
         other = copy(self)
         other.y, other.outcomes = y, outcomes
-        vars(other).pop("residuals", None)
+        for derived in ("residuals", "caused"):
+            vars(other).pop(derived, None)
         return other
 
     @cached_property
@@ -70,7 +71,15 @@ class Scores:
 
     @cached_property
     def bias(self) -> predictions.Outcomes | None:
-        return predictions.bias(self.fit, self.study, self.outcomes.deviations.shape[1])
+        """Against what each row would have had, given its own treatment too."""
+        draws = self.outcomes.deviations.shape[1]
+        return predictions.bias(self.fit, self.study, draws, self.study.rows.t)
+
+    @cached_property
+    def caused(self) -> np.ndarray:
+        """The predicted outcomes without any bias, from x alone."""
+        bias = predictions.bias(self.fit, self.study, 0) if self.fit.model.hidden else self.bias
+        return self.outcomes.mean - (bias.mean if bias else 0)
 
     @cached_property
     def chances(self) -> predictions.Chances:

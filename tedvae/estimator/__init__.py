@@ -24,6 +24,7 @@ from tedvae.estimator.in_pyro import InPyro
 from tedvae.estimator.judging import Judging
 from tedvae.estimator.on_average import OnAverage
 from tedvae.estimator.over_time import OverTime
+from tedvae.estimator.with_proxies import WithProxies
 from tedvae.settings import PAPER, Settings
 from tedvae.sklearn_protocol import ScikitLearn
 from tedvae.storage import saving
@@ -36,6 +37,7 @@ class TEDVAE(
     ByRow,
     OnAverage,
     OverTime,
+    WithProxies,
     Heterogeneity,
     Deciding,
     Describing,
@@ -113,6 +115,8 @@ class TEDVAE(
         control: Any = None,
         categorical: Sequence | None = None,
         roles: Mapping[Any, str] | None = None,
+        proxies: Mapping[Any, Sequence] | Sequence | None = None,
+        reliability: Mapping[Any, float] | None = None,
         weights: Any = None,
         cluster: Any = None,
         propensity: Any = None,
@@ -131,6 +135,11 @@ class TEDVAE(
             categorical: Covariates to read as labels, though they hold numbers.
             roles: What you know of some covariates: a dict from name to "instrument",
                 "confounder", "risk" or "none".
+            proxies: Noisy measures of hidden confounders: a dict from each one's name to three or
+                more columns, which need not be among `covariates`. With a plain list of columns,
+                the fit chooses the number of factors.
+            reliability: For any proxy, the share of its variance that is not noise. With it, one
+                or two proxies are enough.
             weights: Sampling weights, as a name or an array.
             cluster: What groups rows that are not independent, likewise. False says that rows
                 which are equal are separate units.
@@ -153,9 +162,8 @@ class TEDVAE(
         settings, path = Settings(**self.get_params()), Path(checkpoint) if checkpoint else None
         given = {"outcome": outcome, "treatment": treatment, "weights": weights, "cluster": cluster}
         self._fit = None  # an interrupted refit must not answer with the previous data
-        with loaded(
-            settings, data, covariates, control, categorical, roles, propensity, **given
-        ) as found:
+        declared = categorical, roles, propensity, proxies, reliability
+        with loaded(settings, data, covariates, control, *declared, **given) as found:
             self._fit = pipeline.fit_study(settings, *found, checkpoint=path)
         return self
 

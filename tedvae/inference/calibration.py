@@ -166,6 +166,7 @@ def _fit_outcome_head(
     constants = model.posterior.parts.get("constants")
     y, t = rows.y.where(rows.complete, torch.nan), rows.t.nan_to_num()
     offset = model.offset.leak(sites, model.features, rows.x) + model.offset.drawn(sites, rows.x, t)
+    hidden = model.belief(sites, rows.x, t) if model.hidden else None
     # The search guessed the other raw outputs. Where they bend the mean, its location must adapt.
     settled = bool(head.routes) and head.likelihood.location_fixes_mean
     weight = rows.weight * balance(head.treatment, rows.x, t)
@@ -174,13 +175,13 @@ def _fit_outcome_head(
     def log_prob() -> Tensor:
         values, stretch = constants(torch.zeros(constants.size)) if constants else ({}, 0.0)
         prior = sum((model.prior[name]().log_prob(v) for name, v in values.items()), stretch)
-        location, *others = head.raw(sites.replacing(values), *z, t, offset)
+        location, *others = head.raw(sites.replacing(values), *z, t, offset, hidden)
         location = (centre if settled else head.offsets[0]) + gain * (location - head.offsets[0])
         given = head.given([location, *others], rows.x)
         return _mean_log_prob(given, head.typical, y, weight) + prior / evidence
 
     free = [head.offsets, head.constants, constants.start if constants else None]
-    free += [gain] if head.routes and not settled else []
+    free += [gain] if head.routes and not settled and not model.hidden else []
     maximise(log_prob, [tensor for tensor in free if tensor is not None])
     if head.routes:
         model.posterior.parts["outcome"].gain.copy_(gain)

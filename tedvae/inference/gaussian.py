@@ -1,6 +1,7 @@
 """The normal approximation that the guide starts from."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import pyro
 import torch
@@ -13,12 +14,34 @@ from tedvae.inference.search.noise import by_treatment
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution, Solved, working
 from tedvae.model.guide_parts import free_sites
+from tedvae.model.hidden import measurement
 from tedvae.model.program import Model
 from tedvae.model.sites import Site, constrain, flat_draws, traced
 from tedvae.model.structure import Gaussian, Regression, Structure
 from tedvae.priors import elementwise
 
 HUGE = 4.0  # standard deviations of all residuals, the huge ones included
+
+
+class Tangent(NamedTuple):
+    """The outcome's regression, made linear in the sites of hidden factors.
+
+    Those are `centre` plus `root` times standard normals, on which the location has `slopes`.
+    """
+
+    target: Tensor  # as from `least_squares`
+    gain: Tensor
+    slopes: Tensor
+    centre: Tensor
+    root: Tensor  # upper triangular
+
+    def restored(self, start: Gaussian, first: int) -> Gaussian:
+        """`start`, whose coordinates from `first` on are those normals, with the sites instead."""
+        own = slice(first, first + len(self.centre))
+        mean, root, coupling = (part.clone() for part in (start.mean, start.root, start.coupling))
+        mean[own] = self.centre + self.root @ mean[own]
+        root[own], coupling[own] = self.root @ root[own], self.root @ coupling[own]
+        return start._replace(mean=mean, root=root, coupling=coupling)
 
 
 def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]:
@@ -91,14 +114,19 @@ def normal_equations(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     return gram, (design @ target).double()
 
 
-def outcome_start(model: Model, structure: Structure, solved: Solved, times: float) -> Gaussian:
+def outcome_start(
+    model: Model, structure: Structure, solved: Solved, times: float, hidden: Tangent | None = None
+) -> Gaussian:
     """`times` is how many rows the posterior counts for each that the search saw."""
     problem, regression, head = solved.problem, structure.outcome, model.y_head
-    target, gain = (part * times**0.5 for part in least_squares(problem, solved.solution))
-    target = _shared_out(problem, solved.solution, target, gain, times)
+    equations = hidden[:2] if hidden else least_squares(problem, solved.solution)
+    target, gain = (part * times**0.5 for part in equations)
+    if not hidden:  # whose curves must see all of a huge outcome, or they would leave it confounded
+        target = _shared_out(problem, solved.solution, target, gain, times)
     linear, bent = free_sites(model)
     effects, count = len(regression.variation), head.treatment.effects
-    rest = problem.versions[structure.leaks], problem.coding[1 + count :]
+    rest = [problem.versions[structure.leaks], problem.coding[1 + count :]]
+    rest += [hidden.slopes] if hidden else []
     design = torch.cat([weight_columns(regression, problem), *rest]).mul_(gain)
     scale = torch.cat([_prior_scale(model, site) for site in linear])
     if not problem.linear:
@@ -125,8 +153,10 @@ def outcome_start(model: Model, structure: Structure, solved: Solved, times: flo
     prior = elementwise(model.prior["average_effect"]())
     if len(bent) == 1 and isinstance(prior, Normal):
         slopes = problem.coding[1 : 1 + count] / head.units.average_effect
-        return solve(slopes, torch.zeros(()), prior.mean.reshape(-1), prior.stddev.reshape(-1))
-    return _relinearised(program, bent, solve)
+        start = solve(slopes, torch.zeros(()), prior.mean.reshape(-1), prior.stddev.reshape(-1))
+    else:
+        start = _relinearised(program, bent, solve)
+    return hidden.restored(start, len(scale) - len(hidden.centre)) if hidden else start
 
 
 def _shared_out(
@@ -162,7 +192,7 @@ def _convexity(problem: Problem, location: Tensor, design: Tensor, gain: Tensor)
 
 def _prior_scale(model: Model, site: Site) -> Tensor:
     """Weights are standardised. A user's prior on them may have no variance, and is left to SVI."""
-    weights = site.name.endswith("_weights")
+    weights = site.name.endswith("_weights") or site.name in measurement.SITES
     return torch.ones(site.shape) if weights else model.prior[site.name]().stddev
 
 

@@ -1,6 +1,7 @@
 """Put a model together: an architecture's networks, a prior for every site, and their guide."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from tedvae.model.blueprint import Blueprint, Variables
 from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Features
 from tedvae.model.guide_parts import guide_parts
+from tedvae.model.hidden.factors import Hidden
+from tedvae.model.hidden.prior import Given
 from tedvae.model.layers import Layout
 from tedvae.model.named import named_priors
 from tedvae.model.offset import Offset
@@ -22,13 +25,14 @@ from tedvae.model.sites import GlobalPrior, Scoped, latent_sites
 from tedvae.settings import Settings
 
 OWN_SITES = (
-    *("x", "t", "y", "z_t", "z_c", "z_y", "rows", "draws", "optimism"),
+    *("x", "t", "y", "z_t", "z_c", "z_y", "rows", "draws", "optimism", "proxies", "hidden_factors"),
     *("average_effect", "heterogeneity", "noise", "shape", "by_treatment", "dose_curve", "leak"),
 )
 
 
 def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> Model:
-    structure = blueprint.structure
+    structure, hidden = blueprint.structure, _hidden(settings, variables, blueprint)
+    settings = replace(settings, prior_c=None) if hidden else settings
     # Without a search, layers must find the signal first, and noise would hide it.
     layout = Layout(blueprint.members, 0.5 if structure else 0.03)
     parts = architectures.choose(settings, blueprint)(settings, variables, blueprint, layout)
@@ -49,14 +53,14 @@ def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> 
     sizes = _weights(blueprint, layout)
     groups = {name: _built(settings.weight_prior, size) for name, size in sizes.items()}
     _keep_apart(blocks, groups)
-    named = named_priors(settings, blueprint, parts.y_heads[0])
+    named = named_priors(settings, blueprint, parts.y_heads[0]) | (hidden.priors if hidden else {})
     leaks = structure.leaks if structure else torch.zeros(0, dtype=torch.long)
     added = extensions.listed(settings.extensions)
     model = Model(
         alpha_t=settings.alpha_t,
         alpha_y=settings.alpha_y,
         treatment_worth=blueprint.treatment_worth,
-        features=Features(blueprint.inputs, structure.sources if structure else None),
+        features=Features(blueprint.direct_inputs, structure.sources if structure else None),
         prior=GlobalPrior({name: priors.Held(prior) for name, prior in named.items()} | groups),
         optimism=Optimism(blueprint, parts.y_heads[0].units.heterogeneity),
         posterior=GlobalPosterior(),
@@ -67,6 +71,7 @@ def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> 
         encoder_c=encoder_c,
         encoder_y=encoder_y,
         decoder=Decoder(variables.covariates, blueprint.shares, network),
+        hidden=hidden,
         offset=Offset(leaks, added, variables.carried, variables.unit, variables.dose),
         t_head=parts.t_heads[0],
         y_head=parts.y_heads[0],
@@ -76,6 +81,15 @@ def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> 
     _refuse_taken_names(model)
     model.posterior.update(guide_parts(model, blueprint, layout))
     return model
+
+
+def _hidden(settings: Settings, variables: Variables, blueprint: Blueprint) -> Hidden | None:
+    """Where there are hidden factors, `prior_c` is theirs."""
+    if not (measurement := blueprint.hidden):
+        return None
+    prior, kinds = settings.prior_c, [variables.covariates[j] for j in measurement.columns]
+    given = None if prior is None else Given(measurement, _built(prior, len(measurement.spread)))
+    return Hidden(measurement, blueprint.direct_inputs, kinds, given)
 
 
 def _built(prior: Any, dim: int) -> nn.Module:

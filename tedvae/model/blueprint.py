@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tedvae.data.inputs import Inputs
 from tedvae.likelihoods import Likelihood
+from tedvae.model.hidden.measurement import Measurement
 from tedvae.model.structure import Gaussian, Structure
 from tedvae.treatments import Treatment
 
@@ -38,3 +39,9 @@ class Blueprint:
     decoder_width: int = 32
     treatment_width: int = 8
     own_units: bool = True  # whether the user's likelihoods are called in their columns' units
+    hidden: Measurement | None = None
+
+    @property
+    def direct_inputs(self) -> Inputs:
+        """Those that the encoders read. Proxies act only through their factors."""
+        return self.inputs.without(self.hidden.columns.tolist()) if self.hidden else self.inputs

@@ -11,6 +11,7 @@ from torch.distributions import Distribution
 
 from tedvae.likelihoods import Likelihood
 from tedvae.model.encoders import Frame, NoFrame
+from tedvae.model.hidden.belief import Belief
 from tedvae.model.layers import join
 from tedvae.model.scores import Scores
 from tedvae.model.sites import Sites
@@ -77,7 +78,12 @@ class TreatmentHead(Head):
     known: Known | None = None  # in a randomised design, t follows these chances and not z
 
     def forward(
-        self, sites: Sites, z_t: Tensor, z_c: Tensor, x: Tensor | None = None
+        self,
+        sites: Sites,
+        z_t: Tensor,
+        z_c: Tensor,
+        x: Tensor | None = None,
+        hidden: Belief | None = None,
     ) -> Distribution:
         if self.known:
             logs = self.known(x).to(z_t).log() + z_t.new_zeros(*z_t.shape[:-1], 1)
@@ -85,7 +91,8 @@ class TreatmentHead(Head):
         scores, learned = self.read(sites, z_t, z_c)
         varying = reduce(add, scores + ([] if learned is None else [learned])).unbind(-2)
         base = self.base()
-        return self.likelihood(*map(add, varying, base), *base[len(varying) :])
+        raw = [*map(add, varying, base), *base[len(varying) :]]
+        return hidden.treatment(self.likelihood, raw) if hidden else self.likelihood(*raw)
 
 
 class OutcomeHead(Head):
@@ -112,20 +119,35 @@ class OutcomeHead(Head):
         t: Tensor,
         offset: Any = 0.0,
         x: Tensor | None = None,
+        hidden: Belief | None = None,
     ) -> Distribution:
-        return self.given(self.raw(sites, z_c, z_y, t, offset), x)
+        return self.given(self.raw(sites, z_c, z_y, t, offset, hidden), x)
 
     def given(self, raw: Sequence[Tensor], x: Tensor | None = None) -> Distribution:
         """That of the rows `x` as they were observed. Without them, that which effects are of:
         per unit of exposure, or per trial."""
         return self.likelihood.given(raw, None if x is None else x[:, self.columns])
 
-    def raw(self, sites: Sites, z_c: Tensor, z_y: Tensor, t: Tensor, offset: Any) -> list[Tensor]:
+    def raw(
+        self,
+        sites: Sites,
+        z_c: Tensor,
+        z_y: Tensor,
+        t: Tensor,
+        offset: Any,
+        hidden: Belief | None = None,
+    ) -> list[Tensor]:
         """The likelihood's arguments."""
-        return self.combine(sites, *self.read(sites, z_c, z_y), t, offset)
+        return self.combine(sites, *self.read(sites, z_c, z_y), t, offset, hidden)
 
     def combine(
-        self, sites: Sites, scores: list[Tensor], learned: Any, t: Tensor, offset: Any
+        self,
+        sites: Sites,
+        scores: list[Tensor],
+        learned: Any,
+        t: Tensor,
+        offset: Any,
+        hidden: Belief | None = None,
     ) -> list[Tensor]:
         """The same, from what `read` gives."""
         basis = self.treatment.basis(torch.atleast_1d(t).nan_to_num())
@@ -149,6 +171,10 @@ class OutcomeHead(Head):
             parts = sites["by_treatment"].split(len(coded) - 1, -1)
             for place, part in enumerate(parts, len(raw) - len(parts)):
                 raw[place] = raw[place] + _mixed(part.unbind(-1), coded[1:])
+        if hidden:
+            raw[0] = hidden.location(self.likelihood, raw[0], coded)
+            if self.noise is not None:
+                raw[self.noise] = ((2 * raw[self.noise]).exp() + hidden.doubt(coded)).log() / 2
         return raw
 
     def _averages(self, sites: Sites) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """The TEDVAE model and guide (Zhang, Liu and Li 2021)."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import cast
 
@@ -11,10 +12,12 @@ from tedvae.distributions import Gaps
 from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Encoder, Features
 from tedvae.model.heads import Head, OutcomeHead, TreatmentHead
+from tedvae.model.hidden.belief import Belief
+from tedvae.model.hidden.factors import Hidden
 from tedvae.model.offset import Offset
 from tedvae.model.optimism import Optimism
 from tedvae.model.posteriors import GlobalPosterior
-from tedvae.model.sites import GlobalPrior
+from tedvae.model.sites import GlobalPrior, Sites
 from tedvae.treatments import balance
 
 
@@ -47,6 +50,7 @@ class Model(nn.Module):
     encoder_c: Encoder
     encoder_y: Encoder
     decoder: Decoder
+    hidden: Hidden | None  # dimensions of z_c that proxies measure, which are summed out
     offset: Offset
     t_head: TreatmentHead
     y_head: OutcomeHead
@@ -71,6 +75,25 @@ class Model(nn.Module):
     def has_users_sites(self) -> bool:
         return bool(self.offset.extensions or {"priors", "weight_priors"} & {*self.posterior})
 
+    @property
+    def confounded(self) -> bool:
+        """Whether the outcomes that are seen given x differ from those that t would cause."""
+        return bool(self.hidden) or not all(one.causal for one in self.offset.extensions)
+
+    def decoded(self, x: Tensor | None) -> Tensor | None:
+        """The value of the site "x". Proxies have a site of their own."""
+        x = self.decoder.covariates(x)
+        return self.hidden.others(x) if self.hidden else x
+
+    def belief(self, sites: Sites, x: Tensor, t: Tensor | None = None) -> Belief:
+        """q(h | x) of the hidden factors; or q(h | x, t), for rows that were seen to get `t`."""
+        assert self.hidden is not None
+        belief = self.hidden.belief(sites, self.hidden.draws(x))
+        if t is None:
+            return belief
+        z = (one.moments(sites, self.features(x))[0] for one in (self.encoder_t, self.encoder_c))
+        return belief.given(self.aux_t_head(sites, *z, hidden=belief), t)
+
     def model(
         self,
         x: Tensor | None = None,
@@ -91,10 +114,13 @@ class Model(nn.Module):
             z_t = pyro.sample("z_t", p_t)
             z_c = pyro.sample("z_c", p_c)
             z_y = pyro.sample("z_y", p_y)
-            pyro.sample("x", self.decoder(z_t, z_c, z_y), obs=self.decoder.covariates(x))
-        with plate, poutine.scale(scale=weight * self.treatment_worth):
-            t = observe("t", t, self.t_head, self.aux_t_head, self.alpha_t, sites, z_t, z_c, like)
-        causes = sites, z_c, z_y, t, self.offset(sites, self.features, like, t), like
+            pyro.sample("x", self.decoder(z_t, z_c, z_y), obs=self.decoded(x))
+        with plate, poutine.scale(scale=weight):
+            hidden = self.hidden and self.hidden(sites, x, like, plate.size)
+        causes: tuple = sites, z_t, z_c, like, hidden
+        with plate, poutine.scale(scale=weight * self.treatment_worth), hidden or nullcontext():
+            t = observe("t", t, self.t_head, self.aux_t_head, self.alpha_t, *causes)
+        causes = sites, z_c, z_y, t, self.offset(sites, self.features, like, t), like, hidden
         weight = weight * balance(self.y_head.treatment, like, t)
         with plate, poutine.scale(scale=weight), poutine.mask(mask=cast(BoolTensor, ~t.isnan())):
             observe("y", y, self.y_head, self.aux_y_head, self.alpha_y, *causes)

@@ -19,6 +19,7 @@ from tedvae.data.schema import Schema
 from tedvae.data.study import Study
 from tedvae.model.blueprint import Blueprint
 from tedvae.model.features import Basis, Derived, Index, Levels, Smooth, Sources, Terms
+from tedvae.model.hidden.measurement import Curves, Measurement, Proposal
 from tedvae.model.program import Model
 from tedvae.model.structure import Blocks, Gaussian, Regression, Structure
 from tedvae.settings import Settings
@@ -135,7 +136,7 @@ COLUMNS = Record(
     **_all(Each(COLUMN), "covariates carried"),
     **_all(COLUMN, "treatment outcome"),
     **_all(PLAIN, "given left_out weights cluster independent reach"),
-    **_all(Pairs(PLAIN), "roles missing"),
+    **_all(Pairs(PLAIN), "roles missing proxies reliability"),
     treatment_kind=TREATMENT,
 )
 TRAINING = Record(
@@ -171,12 +172,24 @@ STRUCTURE = Record(
     **_all(REGRESSION, "treatment outcome noise"),
     **_all(ARRAY, "links homes leaks"),
 )
+MEASUREMENT = Record(
+    Measurement,
+    indexes=Each(DERIVED),
+    classes=PLAIN,
+    proposal=Record(
+        Proposal, **_all(ARRAY, "logged moments loadings noise precision points log_volume")
+    ),
+    curves=Record(Curves, **_all(ARRAY, "knots pairs mixing")),
+    priors=Pairs(ARRAY),
+    **_all(ARRAY, "columns loads spread grain moments"),
+)
 BLUEPRINT = Record(
     Blueprint,
     inputs=Record(Inputs, **_all(ARRAY, "covariate code centre spread reach")),
     coding=ARRAY,
     shares=Pairs(ARRAY),
     structure=STRUCTURE,
+    hidden=MEASUREMENT,
     starts=Pairs(Record(Gaussian, **_all(ARRAY, "rotation precision pull coupling mean root"))),
     **_all(PLAIN, "step treatment_worth members dims own_units"),
     **_all(PLAIN, "treatment_network decoder_width treatment_width"),
@@ -199,6 +212,7 @@ TRAINED = {
     r"prior_(\w)\.": r"prior/z_\1/",
     r"encoder_(\w)\.(body\.)?": r"z_\1/",
     r"decoder\.": "x/",
+    r"hidden\.prior\.": "prior/hidden/",
     r"(t|y)_head\.": r"\1/",
     r"aux_(t|y)_head\.": r"auxiliary_\1/",
 }

@@ -47,7 +47,14 @@ def newer_kinds():
     wards = base.assign(ward=rng.choice(list("abcd"), len(base)))
     odd = base.rename(columns={"age": 7, "score": "é≥1"})
     named = {"effect_prior": dist.Normal(0.1, 2), "noise_prior": dist.HalfNormal(3.0)}
+    tests = {f"test{j}": base.score + rng.normal(size=len(base)) for j in range(3)}
+    measured = {
+        "covariates": ["age"],
+        "proxies": {"skill": list(tests)},
+        "reliability": {"test0": 0.5},
+    }
     return {
+        "proxies": (base.assign(**tests), {"prior_c": priors.Mixture(2)}, measured, (0, 1)),
         "wide": (wide, {}, {}, (0, 1)),
         "extensions": (wards, CODE["extensions"], {"covariates": ["age", "score"]}, (0, 1)),
         "named_priors": (base, named | {"heterogeneity_prior": dist.Gamma(2, 1)}, {}, (0, 1)),

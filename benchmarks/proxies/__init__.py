@@ -1,0 +1,1 @@
+"""Hidden confounders seen through proxies. Run `python -m benchmarks.proxies`."""

@@ -1,0 +1,69 @@
+"""What comes before the search for terms, and after it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tedvae.inference.gaussian import Tangent
+from tedvae.inference.hidden import measuring, outcome
+from tedvae.inference.hidden.measuring import Declared, Measured
+from tedvae.inference.search.question import Question
+from tedvae.inference.search.regression import Solved
+from tedvae.inference.search.stages import Found
+from tedvae.model.features import Basis
+from tedvae.model.structure import Regression
+
+
+class Begun(NamedTuple):
+    measured: Measured
+    question: Question
+    offset: Tensor  # the factors' part of each outcome, if the treatment said nothing of them
+    times: float  # how many rows the posterior counts for each of the question's
+
+    @property
+    def rest(self) -> Question:
+        """What the search is to explain by the other covariates."""
+        rows = self.question.rows
+        return replace(self.question, rows=rows._replace(y=rows.y - self.offset))
+
+    def finish(self, found: Found) -> tuple[Found, Measured, Tangent]:
+        if self.question.inputs.spread.isinf().all():
+            found = found._replace(
+                structure=found.structure._replace(outcome=_level(found.outcome))
+            )
+        outputs = measuring.treatment_outputs(self.question, found)
+        measured = measuring.with_treatment(self.measured, self.question, outputs, self.times)
+        rest = outputs, self.offset, self.times
+        return found, *outcome.linearise(measured, self.question, found, *rest)
+
+
+def _level(solved: Solved) -> Regression:
+    """Where all covariates are proxies: an intercept. The effects' weights read a zero."""
+    problem, dictionary, _ = solved
+    outputs, basis = (
+        len(problem.coding),
+        Basis([dictionary.slopes([0]), dictionary.terms([()])], [], []),
+    )
+    pattern = torch.eye(outputs).roll(-1, 0) * problem.unit
+    feature, variation = torch.eye(outputs)[-1].long(), torch.eye(outputs - 1) * problem.unit**2
+    return Regression(
+        basis, torch.zeros(2, 1), torch.zeros(outputs, 2), feature, pattern, variation, []
+    )
+
+
+def begin(
+    question: Question,
+    declared: Declared,
+    prior: Callable[[int], nn.Module] | None,
+    times: float,
+    rng: np.random.Generator,
+) -> Begun:
+    """`prior` builds the user's, for a number of factors."""
+    measured, offset = outcome.survey(
+        measuring.measure(question, declared, prior, times, rng), question
+    )
+    return Begun(measured, question, offset, times)
