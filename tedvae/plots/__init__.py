@@ -6,7 +6,7 @@ They need the `plots` extra.
 from tedvae.plots.assumptions import balance, overlap, prior_sensitivity, robustness
 from tedvae.plots.blocks import factors, loadings, roles
 from tedvae.plots.criticism import checks, history, predictive
-from tedvae.plots.curves import dose_response, survival
+from tedvae.plots.curves import dose_response, factor_effect, survival
 from tedvae.plots.effects import effect_against, forest, qini, sorted_effects, targeting
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "checks",
     "dose_response",
     "effect_against",
+    "factor_effect",
     "factors",
     "forest",
     "history",

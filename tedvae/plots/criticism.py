@@ -90,7 +90,7 @@ def predictive(fit: TEDVAE, ax: Axes | None = None) -> Axes:
     some = state.study.rows.take(slice(None, None, 1 + len(state.study.index) // MOST_POINTS))
     some, outcome = some.take(some.complete), state.schema.outcome
     if outcome.levels == 2:
-        drawn = simulate(state, some.x, 400, ["y"], some.t)["y"]
+        drawn = simulate(state, some.x, 240, ["y"], some.t)["y"]
         return _calibration(some.y.numpy(), drawn.float().numpy(), outcome, ax)
     drawn = simulate(state, some.x, 24, ["y"], some.t)["y"]
     y, replicated = (outcome.to_user(values.double().numpy()) for values in (some.y, drawn))

@@ -147,3 +147,25 @@ def survival(
     ax.margins(x=0)
     ax.legend(frameon=False)
     return ax
+
+
+def factor_effect(curve: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """The effect as a curve in a hidden factor, with its band.
+
+    Args:
+        curve: What `fit.factor_effect` returns.
+        ax: Axes to draw on; by default a new figure's.
+
+    Examples:
+        >>> patients = datasets.frailty(500)
+        >>> declared = TEDVAE(random_state=0).fit(
+        ...     patients, "recovery", "operated", covariates=["age"],
+        ...     proxies={"frailty": ["falls", "grip", "gait", "albumin"]},
+        ... )
+        >>> ax = plots.factor_effect(declared.factor_effect())
+    """
+    ax = labelled(ax, f"{shown(curve.index.name)}, in standard deviations from its mean", "effect")
+    band(ax, curve.index, curve, "mean", "estimate")
+    ax.axhline(0, color=GREY, lw=0.8)
+    ax.legend(frameon=False)
+    return ax

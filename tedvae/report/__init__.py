@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tedvae import __version__
-from tedvae.report import answer, checks, comparability, hidden, methods, variation
+from tedvae.report import answer, checks, comparability, hidden, methods, proxies, variation
 from tedvae.report.findings import Findings
 from tedvae.report.page import Page
 from tedvae.storage.atomic import replacing
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tedvae.estimator import TEDVAE
 
 __all__ = ["TABLES", "Findings", "compose", "write"]
+TOPICS = (variation, proxies, comparability, hidden, checks)
 TABLES = (  # all that a page may have
     *("answers", "arm_means", "dose_response", "survival_curves"),
     *("heterogeneity_tests", "ranked_groups", "targeting", "subgroups", "subgroups_found"),
@@ -33,7 +34,7 @@ def compose(findings: Findings, source: str | None = None) -> Page:
     """`source` is what to call the data."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Overlap is too poor")  # the page says where
-        details = [topic.section(findings) for topic in (variation, comparability, hidden, checks)]
+        details = [topic.section(findings) for topic in TOPICS]
     details = [section for section in details if section.parts]
     sections = [answer.section(findings, details), *details]
     sections += [methods.section(findings, sections), methods.appendix(findings)]

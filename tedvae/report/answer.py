@@ -93,6 +93,11 @@ def _premises(findings: Findings) -> list[str]:
             "nothing but the treatment and chance can have set the arms apart."
         )
     found, outcome = [design], findings.schema.outcome
+    for factor, names in findings.schema.proxies.items():
+        found.append(
+            f"It also takes {joined(names)} to be noisy measures of a hidden common cause, "
+            f"{quoted(factor)}, with no effect of their own."
+        )
     if isinstance(outcome, Labels) and outcome.levels > 2:
         found.append(f"The outcome's levels {joined(outcome.labels)} count as 0, 1, 2 and so on.")
     if (prior := findings.fit.effect_prior) is not None:

@@ -48,6 +48,11 @@ def section(findings: Findings) -> Section:
                     partial(plots.overlap, fit, **pair),
                 )
             )
+    if findings.schema.proxies:
+        part.add(
+            "Weighting can make the arms alike in the proxies, but not in what they measure. The "
+            "model corrects for that."
+        )
     part.tables["baseline"] = findings.stacked(tables)
     return part
 

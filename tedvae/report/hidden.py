@@ -16,7 +16,7 @@ WEAK = 0.03  # of what is left of both treatment and outcome
 
 
 def section(findings: Findings) -> Section:
-    part, found = Section("Could a hidden confounder explain it?"), {}
+    part, found = Section("Could an unmeasured confounder explain it?"), {}
     if findings.schema.randomised or not findings.fit.state.posterior.uncertain:
         return part
     answers = [answer for answer in findings.answers if not unclear(answer)]

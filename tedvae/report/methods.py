@@ -106,6 +106,17 @@ def _model(findings: Findings) -> list[str]:
             "The hazard was piecewise constant, and was not assumed to be proportional. Censoring "
             "was taken to be unrelated to the event, given the covariates and the treatment."
         )
+    for factor, names in findings.schema.proxies.items():
+        text.append(
+            f"{joined(names)} were modelled as proxies of a hidden factor, {quoted(factor)}."
+        )
+    if findings.schema.proxies:
+        prior = "a mixture of normals" if settings.prior_c is None else "the analyst's"
+        text.append(
+            "Their errors were taken to be independent, and to bear on neither the treatment nor "
+            f"the outcome. The prior of a hidden factor was {prior}, and depended on the other "
+            "covariates."
+        )
     if added := state.model.offset.extensions:
         text.append(f"The analyst added the terms {', '.join(map(repr, added))}.")
     chosen = [*NAMED_PRIORS, "prior_t", "prior_c", "prior_y", "weight_prior"]
@@ -148,6 +159,12 @@ def _averages(findings: Findings) -> list[str]:
                 "Each row's influence on its own predictions was removed by a leave-out "
                 "approximation, in place of cross-fitting."
             )
+        if state.model.confounded:
+            cause = "the hidden factors" if schema.proxies else "the analyst's bias terms"
+            text.append(
+                f"The confounding that the model ascribes to {cause} was then subtracted. That "
+                "part is not doubly robust."
+            )
         if state.settings.effect_prior is not None:
             text.append("That estimate was then combined with the prior on the effect.")
     if not state.posterior.uncertain:
@@ -175,6 +192,8 @@ def appendix(findings: Findings) -> Section:
             if name in findings.schema.roles
             else " (unsure)" * bool(line["confidence"] < 0.8)
         )
+        for factor in (f for f, names in findings.schema.proxies.items() if name in names):
+            role = f"a proxy of {factor}"
         missing = "" if pd.isna(line["missing"]) else f"{int(line['missing']):,}"
         lines.append([label(name), f"{line['read_as']}{levels}{note}", role, missing])
     caption = (

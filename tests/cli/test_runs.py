@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 from conftest import quick, study
 
-from tedvae import TEDVAE, likelihoods
+from tedvae import TEDVAE, datasets, likelihoods
 from tedvae.cli import commands, folder, main, output, parser, question
 from tedvae.effects import averages
 from tedvae.report.page import Page
@@ -72,7 +72,7 @@ def parsed(options):
 
 def test_every_argument_of_fit_and_of_ate_has_its_option():
     passed = {"self", "data", "checkpoint", "covariates", *question.PASSED_ON}
-    assert set(inspect.signature(TEDVAE.fit).parameters) <= passed
+    assert set(inspect.signature(TEDVAE.fit).parameters) == passed
     assert (tuple(averages.TARGETS), tuple(averages.MEASURES)) == (parser.TARGETS, parser.MEASURES)
 
 
@@ -151,6 +151,19 @@ def test_a_trial_of_survival_reads_its_columns_and_predicts_without_them(file):
     assert main(["predict", "out/fit.tedvae", "new.csv", "--out", "new_effects.csv"]) == 0
     effects = (pd.read_csv(name)["mean"] for name in ("new_effects.csv", "out/effects.csv"))
     np.testing.assert_allclose(*effects, atol=1e-4)
+
+
+def test_proxies_need_no_covariates_and_predict_reads_them():
+    datasets.frailty(300).rename(columns={"operated": "t", "recovery": "y"}).to_csv("study.csv")
+    proxies = ["--proxies", "frailty=grip,albumin", "--reliability", "grip=0.4,albumin=0.3"]
+    assert (
+        main(["fit", "study.csv", "--treatment", "t", "--outcome", "y", "--out", "out", *proxies])
+        == 0
+    )
+    table = pd.read_csv("out/tables/proxies.csv")
+    assert table["proxy"].tolist() == ["grip", "albumin"]
+    np.testing.assert_allclose(table["reliability"], [0.4, 0.3], atol=0.05)
+    assert main(["predict", "out/fit.tedvae", "study.csv", "--out", "new.csv"]) == 0
 
 
 def test_without_rows_bears_only_on_the_file_that_stays(monkeypatch):

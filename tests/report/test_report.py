@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyro.distributions as dist
 import pytest
-from conftest import fit_study, quick, small_paper, study
+from conftest import default, fit_study, quick, small_paper, study
 
 from tedvae import DataError, OverlapError, datasets, report
 from tedvae.report.page import Figure, Table, Text
@@ -195,3 +195,16 @@ def test_a_vague_ratio_does_not_hide_a_clear_effect():
     fit = fit_study(quick(), table.assign(y=((table.y > 4) & (table.t == 1)).astype(int)))
     said = opening(compose(fit, measure="risk_ratio"))
     assert "raises the chance" in said and "risk ratio is less certain" in said
+
+
+def test_proxies_are_named_as_a_premise_and_their_correction_as_the_models():
+    tests = {"frailty": ["falls", "grip", "gait", "albumin"]}
+    fit = default().fit(
+        datasets.frailty(800), "recovery", "operated", covariates=["age"], proxies=tests
+    )
+    page = compose(fit)
+    assert "hidden common cause, “frailty”" in text(page, "answer")
+    assert "That part is not doubly robust" in text(page, "Methods")
+    assert "means higher “falls”, and lower “grip”, “gait” and “albumin”" in text(page, "proxies")
+    assert text(page, "proxies").count("%") == 5
+    pd.testing.assert_frame_equal(page.tables["proxies"], fit.proxies())
