@@ -34,14 +34,15 @@ def run(page):
         tree = ast.parse("\n" * text.count("\n", 0, block.start("code")) + block["code"], page)
         if block["skip"]:
             continue
-        last = [tree.body.pop()] if isinstance(tree.body[-1], ast.Expr) else []
+        last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else None
         with (
             contextlib.redirect_stdout(io.StringIO()) as output,
             contextlib.redirect_stderr(io.StringIO()),  # progress bars
             pd.option_context(*_display()),
         ):
-            for part, mode in ((tree, "exec"), (ast.Interactive(last), "single")):
-                exec(compile(part, page, mode), names)
+            exec(compile(tree, page, "exec"), names)
+            # Not through sys.displayhook, which importing DoWhy replaces.
+            sys.__displayhook__(last and eval(compile(ast.Expression(last), page, "eval"), names))
         shown.append((block, re.sub(r" +\n", "\n", output.getvalue())))
     return shown
 
