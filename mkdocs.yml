@@ -31,7 +31,7 @@ plugins:
           options:
             docstring_options: {warn_missing_types: false, returns_multiple_items: false}
             docstring_section_style: list
-            filters: ["!^_"]
+            filters: public
             members_order: source
             separate_signature: true
             show_bases: false

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from tedvae import __version__
-from tedvae.report import answer, checks, comparability, hidden, methods, proxies, variation
+from tedvae.report import answer, checks, comparability, methods, proxies, unmeasured, variation
 from tedvae.report.findings import Findings
 from tedvae.report.page import Page
 from tedvae.storage.atomic import replacing
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tedvae.estimator import TEDVAE
 
 __all__ = ["TABLES", "Findings", "compose", "write"]
-TOPICS = (variation, proxies, comparability, hidden, checks)
+TOPICS = (variation, proxies, comparability, unmeasured, checks)
 TABLES = (  # all that a page may have
     *("answers", "arm_means", "dose_response", "survival_curves"),
     *("heterogeneity_tests", "ranked_groups", "targeting", "subgroups", "subgroups_found"),

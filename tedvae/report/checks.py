@@ -36,7 +36,7 @@ def _diagnostics(findings: Findings, part: Section) -> None:
             marked += [len(lines)] * (line.verdict == "warning")
             lines.append([line.check.capitalize(), line.verdict, line.detail])
     warnings = table[table["verdict"] == "warning"]
-    # The one bears on single rows alone, and the other has narrowed the answer's population.
+    # The first bears on single rows alone. Poor overlap of arms has narrowed the answer already.
     answered = ["effect calibration", *["overlap"] * findings.schema.has_arms]
     part.doubts = [
         f"{line.check.capitalize()}: {line.detail}"
@@ -60,7 +60,7 @@ def _replicates(findings: Findings, part: Section) -> None:
     if failed.empty:
         part.add(f"{text}They agree in each statistic that was tried.")
     else:
-        means = "mean" in failed.index.get_level_values(-1)
+        means = any("mean" in name for name in failed.index.get_level_values(-1))
         part.doubts += [
             "Outcomes that are simulated from the model miss the real mean of some rows."
         ] * means

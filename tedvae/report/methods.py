@@ -53,10 +53,8 @@ def _data(findings: Findings) -> list[str]:
             "taken to be missing at random, given the covariates and the treatment."
         )
     if findings.fit.state.facts.weighted:
-        text.append(
-            "Rows had sampling "
-            f"weights{f' from {quoted(schema.weights)}' * (schema.weights is not None)}."
-        )
+        source = "" if schema.weights is None else f" from {quoted(schema.weights)}"
+        text.append(f"Rows had sampling weights{source}.")
     if study.clusters is not None:
         count = f"{len(study.clusters.unique()):,} clusters"
         if study.copies:

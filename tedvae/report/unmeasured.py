@@ -1,4 +1,4 @@
-"""Confounders that are not in the table: those measured by proxies, and those not at all."""
+"""How strong a confounder that was not measured would have to be."""
 
 from functools import partial
 
