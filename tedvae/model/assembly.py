@@ -14,6 +14,7 @@ from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Features
 from tedvae.model.guide_parts import guide_parts
 from tedvae.model.hidden.factors import Hidden
+from tedvae.model.hidden.measurement import Measurement
 from tedvae.model.hidden.prior import Given
 from tedvae.model.layers import Layout
 from tedvae.model.named import named_priors
@@ -31,7 +32,9 @@ OWN_SITES = (
 
 
 def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> Model:
-    structure, hidden = blueprint.structure, _hidden(settings, variables, blueprint)
+    structure = blueprint.structure
+    features = Features(blueprint.direct_inputs, structure.sources if structure else None)
+    hidden = _hidden(settings, variables, blueprint.hidden, features) if blueprint.hidden else None
     settings = replace(settings, prior_c=None) if hidden else settings
     # Without a search, layers must find the signal first, and noise would hide it.
     layout = Layout(blueprint.members, 0.5 if structure else 0.03)
@@ -60,7 +63,7 @@ def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> 
         alpha_t=settings.alpha_t,
         alpha_y=settings.alpha_y,
         treatment_worth=blueprint.treatment_worth,
-        features=Features(blueprint.direct_inputs, structure.sources if structure else None),
+        features=features,
         prior=GlobalPrior({name: priors.Held(prior) for name, prior in named.items()} | groups),
         optimism=Optimism(blueprint, parts.y_heads[0].units.heterogeneity),
         posterior=GlobalPosterior(),
@@ -83,13 +86,13 @@ def assemble(settings: Settings, variables: Variables, blueprint: Blueprint) -> 
     return model
 
 
-def _hidden(settings: Settings, variables: Variables, blueprint: Blueprint) -> Hidden | None:
+def _hidden(
+    settings: Settings, variables: Variables, measurement: Measurement, features: Features
+) -> Hidden:
     """Where there are hidden factors, `prior_c` is theirs."""
-    if not (measurement := blueprint.hidden):
-        return None
     prior, kinds = settings.prior_c, [variables.covariates[j] for j in measurement.columns]
     given = None if prior is None else Given(measurement, _built(prior, len(measurement.spread)))
-    return Hidden(measurement, blueprint.direct_inputs, kinds, given)
+    return Hidden(measurement, features, kinds, given)
 
 
 def _built(prior: Any, dim: int) -> nn.Module:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tedvae.data.rows import Rows
 from tedvae.inference.hidden import placing
 from tedvae.inference.hidden.analysis import (
     Analysis,
@@ -21,7 +22,8 @@ from tedvae.inference.search.regression import STRONG
 from tedvae.inference.search.stages import Found
 from tedvae.inference.search.summaries import derive
 from tedvae.likelihoods import Likelihood
-from tedvae.model.features import IDENTITY, versions
+from tedvae.model.encoders import Features
+from tedvae.model.features import IDENTITY, Sources, versions
 from tedvae.model.hidden.belief import Belief
 from tedvae.model.hidden.factors import Hidden, shape_count
 from tedvae.model.hidden.measurement import ASSIGNING, Draws, Measurement, Proposal
@@ -62,6 +64,18 @@ class Measured(NamedTuple):
     def changed(self, **changes: Any) -> "Measured":
         return self._replace(hidden=self.hidden.changed(**changes))
 
+    def with_curves(self, rows: Rows, pairs: Tensor) -> "Measured":
+        """With its features settled, the products in `pairs` among them."""
+        draws, read = self.draws, self.hidden.context(rows.x)[1]
+        share = self.log_weights().exp() * (rows.weight / rows.weight.sum())[:, None]
+        mean = torch.einsum("nkl,nl->k", draws.factors, share)
+        spread = torch.einsum("nkl,nl->k", (draws.factors - mean[:, None]).square(), share).sqrt()
+        curves = placing.fitted_curves(placing.plain_curves(len(mean), pairs), draws, read, share)
+        draws = draws._replace(features=curves(draws.factors, draws.indexes, read))
+        return self._replace(draws=draws).changed(
+            curves=curves, moments=torch.stack([mean, spread])
+        )
+
 
 def measure(
     question: Question,
@@ -86,7 +100,10 @@ def measure(
         ]
     )
     priors["factor_slopes"] = _normal(start["factor_slopes"] * 0, 1.0)
-    plain = Hidden(measurement, question.inputs, kinds, given)
+    none = torch.zeros(0, len(question.inputs.code))  # the search has found no sources yet
+    plain = Hidden(
+        measurement, Features(question.inputs, Sources(none, none, none, [])), kinds, given
+    )
     draws, weight = plain.draws(question.rows.x), question.rows.weight * times
     some = torch.randperm(len(weight))[:CHOOSING_ROWS]
     sample = draws.take(some)

@@ -14,14 +14,15 @@ from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import Solution, working
 from tedvae.inference.search.stages import Found
+from tedvae.model.features import VERSIONS
 from tedvae.model.hidden.measurement import AFFECTING, SITES
 from tedvae.model.sites import Sites
 
 # Prior scales in steps, by kind of feature: in the prognosis, and in an effect. Those that are
 # learned have an exponential hyperprior with this mean. An effect has next to no squares: far out,
 # where one arm is absent, they would run wild.
-SCALES = torch.tensor([[2.0, 2.0, 0.25, 0.25, 0.5], [0.5, 0.1, 0.001, 0.1, 0.5]])
-LEARNED = torch.tensor([[0, 0, 1, 1, 0], [1, 1, 0, 1, 0]], dtype=torch.bool)
+SCALES = torch.tensor([[2.0, 2.0, 0.25, 0.25, 0.5], [0.5, 0.1, 0.001, 0.1, 0.25]])
+LEARNED = torch.tensor([[0, 0, 1, 1, 0], [1, 1, 0, 1, 1]], dtype=torch.bool)
 CLEAR, MOST_PAIRS = 4.0, 6  # standard errors that the product of a factor and an input needs
 
 
@@ -39,29 +40,23 @@ def survey(measured: Measured, question: Question) -> tuple[Measured, Tensor]:
     """
     rows, draws = question.rows, measured.draws
     weights, inputs = measured.log_weights().exp(), question.inputs(rows.x)
-    share = weights * (rows.weight / rows.weight.sum())[:, None]
-    mean = torch.einsum("nkl,nl->k", draws.factors, share)
-    spread = torch.einsum("nkl,nl->k", (draws.factors - mean[:, None]).square(), share).sqrt()
     root = (rows.weight * rows.complete).sqrt()
     y = rows.y.nan_to_num() - rows.y.nanmean()
     size = float((y * root).norm() / root.norm()) + 1e-9
     basis = question.treatment.basis(rows.t.nan_to_num())
     coding = (question.coding @ basis.T)[: 1 + question.treatment.effects]
 
-    def regress(pairs: Tensor | None) -> tuple[Measured, Tensor, Tensor]:
-        plain = placing.plain_curves(len(mean), pairs)
-        curves = placing.fitted_curves(plain, draws, inputs, share)
-        features = curves(draws.factors, draws.indexes, inputs)
+    def regress(pairs: Tensor) -> tuple[Measured, Tensor, Tensor]:
+        fitted = measured.with_curves(rows, pairs)
+        curves, features = fitted.hidden.measurement.curves, fitted.draws.features
         scale = _scales(placing.feature_kinds(curves), len(coding))[0]
         own = (coding[:, None] * torch.einsum("nfl,nl->fn", features, weights)).flatten(0, 1)
         design = torch.cat([own * scale[:, None], coding, inputs * 0.3])
         gram, pull = normal_equations(design * root, y / size * root)
         solution = torch.linalg.solve(gram + torch.eye(len(gram)), pull).float() * size
-        fitted = measured._replace(draws=draws._replace(features=features))
-        fitted = fitted.changed(curves=curves, moments=torch.stack([mean, spread]))
         return fitted, solution[: len(own)] @ design[: len(own)], (y - solution @ design) * root**2
 
-    fitted, offset, residual = regress(None)
+    fitted, offset, residual = regress(measured.hidden.measurement.curves.pairs)
     own = torch.einsum("nkl,nl->kn", draws.factors, weights) - draws.indexes.T
     parts, centred = own[:, None] * coding * residual, inputs - inputs.mean(1, keepdim=True)
     clearness = (
@@ -69,9 +64,8 @@ def survey(measured: Measured, question: Question) -> tuple[Measured, Tensor]:
     ).amax(1)
     best, at = clearness.flatten().topk(min(MOST_PAIRS, clearness.numel()))
     if (best > CLEAR).any():
-        fitted, offset, _ = regress(
-            torch.stack(torch.unravel_index(at[best > CLEAR], clearness.shape))
-        )
+        factor, source = torch.unravel_index(at[best > CLEAR], clearness.shape)
+        fitted, offset, _ = regress(torch.stack([factor, VERSIONS * source]))
     return fitted, offset * (question.likelihood.units == "standardised")
 
 

@@ -84,10 +84,10 @@ def feature_kinds(curves: Curves) -> Tensor:
     return torch.repeat_interleave(torch.tensor(sizes))
 
 
-def fitted_curves(curves: Curves, draws: Draws, inputs: Tensor, share: Tensor) -> Curves:
+def fitted_curves(curves: Curves, draws: Draws, read: Tensor, share: Tensor) -> Curves:
     """Centre each feature, and take the lines out of the curves, so that shrinking a curve leaves
     the slope whole. `share`, (rows, draws), sums to 1."""
-    raw = torch.cat(curves.kinds(draws.factors, draws.indexes, inputs), -2)
+    raw = torch.cat(curves.kinds(draws.factors, draws.indexes, read), -2)
     raw = torch.cat([torch.ones_like(raw[:, :1]), raw], 1).mul_(share.sqrt()[:, None])
     raw = raw.transpose(0, 1).flatten(1)
     gram = (raw @ raw.T).double() + 1e-4 * torch.eye(len(raw))

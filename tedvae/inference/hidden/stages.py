@@ -14,7 +14,8 @@ from tedvae.inference.hidden.measuring import Declared, Measured
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import Solved
 from tedvae.inference.search.stages import Found
-from tedvae.model.features import Basis
+from tedvae.model.encoders import Features
+from tedvae.model.features import VERSIONS, Basis
 from tedvae.model.structure import Regression
 
 
@@ -35,8 +36,21 @@ class Begun(NamedTuple):
             found = found._replace(
                 structure=found.structure._replace(outcome=_level(found.outcome))
             )
+        measured = self.measured.changed(
+            features=Features(self.question.inputs, found.structure.sources)
+        )
+        if found.structure.noise:
+            # Noisy rows count for less, and a factor often moves them more. Slopes that grow with
+            # the noise and its square keep the plain mean of the slopes right.
+            curves, last = measured.hidden.measurement.curves, len(found.outcome.problem.sources)
+            pairs = torch.cartesian_prod(
+                torch.arange(len(curves.knots)), VERSIONS * torch.arange(last - 2, last)
+            )
+            measured = measured.with_curves(
+                self.question.rows, torch.cat([curves.pairs, pairs.T], 1)
+            )
         outputs = measuring.treatment_outputs(self.question, found)
-        measured = measuring.with_treatment(self.measured, self.question, outputs, self.times)
+        measured = measuring.with_treatment(measured, self.question, outputs, self.times)
         rest = outputs, self.offset, self.times
         return found, *outcome.linearise(measured, self.question, found, *rest)
 
@@ -44,10 +58,8 @@ class Begun(NamedTuple):
 def _level(solved: Solved) -> Regression:
     """Where all covariates are proxies: an intercept. The effects' weights read a zero."""
     problem, dictionary, _ = solved
-    outputs, basis = (
-        len(problem.coding),
-        Basis([dictionary.slopes([0]), dictionary.terms([()])], [], []),
-    )
+    outputs = len(problem.coding)
+    basis = Basis([dictionary.slopes([0]), dictionary.terms([()])], [], [])
     pattern = torch.eye(outputs).roll(-1, 0) * problem.unit
     feature, variation = torch.eye(outputs)[-1].long(), torch.eye(outputs - 1) * problem.unit**2
     return Regression(

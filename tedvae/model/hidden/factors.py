@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from tedvae.data.inputs import Inputs
 from tedvae.likelihoods import Likelihood
-from tedvae.model.features import versions
+from tedvae.model.encoders import Features
 from tedvae.model.hidden.belief import Belief
 from tedvae.model.hidden.measurement import Draws, Measurement
 from tedvae.model.hidden.prior import Classes, FactorPrior, Given
@@ -33,13 +32,13 @@ class Hidden(nn.Module):
     def __init__(
         self,
         measurement: Measurement,
-        inputs: Inputs,
+        features: Features,
         kinds: Sequence[Likelihood],
         prior: Given | None = None,
     ):
-        """`inputs` are those of the other covariates, and `kinds` the proxies' likelihoods."""
+        """`features` read the other covariates, and `kinds` are the proxies' likelihoods."""
         super().__init__()
-        self.fixed, self.kinds = Fixed((measurement, inputs)), kinds
+        self.fixed, self.features, self.kinds = Fixed(measurement), features, kinds
         self.prior: FactorPrior = prior or Classes(measurement)
         self.groups: dict[Likelihood, list[int]] = defaultdict(list)
         for proxy, kind in enumerate(self.kinds):
@@ -49,16 +48,18 @@ class Hidden(nn.Module):
 
     @property
     def measurement(self) -> Measurement:
-        return self.fixed.value[0]
+        return self.fixed.value
 
     @property
     def priors(self) -> dict[str, Distribution]:
         given = self.measurement.priors.items()
         return {name: dist.Normal(*own).to_event(1) for name, own in given if own.numel()}
 
-    def changed(self, **changes: Any) -> "Hidden":
+    def changed(self, features: Features | None = None, **changes: Any) -> "Hidden":
         given = self.prior if isinstance(self.prior, Given) else None
-        return Hidden(self.measurement._replace(**changes), self.fixed.value[1], self.kinds, given)
+        return Hidden(
+            self.measurement._replace(**changes), features or self.features, self.kinds, given
+        )
 
     def forward(self, sites: Sites, x: Tensor | None, like: Tensor | None, rows: int) -> Belief:
         """Score the proxies in `x`; or else simulate factors and proxies, for rows `like` those
@@ -69,10 +70,9 @@ class Hidden(nn.Module):
             pyro.factor("proxies", joint.logsumexp(-1))
             return Belief(sites, draws, joint.log_softmax(-1))
         if like is None:
-            like = self.typical.new_full(
-                (rows, 1 + int(self.fixed.value[1].covariate.max())), torch.nan
-            )
-        index, inputs = self.context(like)
+            width = 1 + int(self.features.parts.value[0].covariate.max())
+            like = self.typical.new_full((rows, width), torch.nan)
+        index, read = self.context(like)
         shape = torch.broadcast_shapes(sites["proxy_loadings"].shape[:-1], (rows,))
         factors = self.prior.sample(sites, index, shape)
         proxies = factors.new_empty(*shape, len(self.kinds))
@@ -80,10 +80,8 @@ class Hidden(nn.Module):
             proxies[..., group] = distribution.sample()[..., 0]
         pyro.deterministic("hidden_factors", self.standardised(factors)[..., 0], 1)
         pyro.deterministic("proxies", proxies, 1)
-        certain, features = (
-            factors.new_zeros(*shape, 1),
-            self.measurement.curves(factors, index, inputs),
-        )
+        features = self.measurement.curves(factors, index, read)
+        certain = factors.new_zeros(*shape, 1)
         return Belief(sites, Draws(proxies, index, factors, certain, features), certain)
 
     def standardised(self, factors: Tensor) -> Tensor:
@@ -96,20 +94,17 @@ class Hidden(nn.Module):
         return None if x is None else x.index_fill(-1, self.measurement.columns, torch.nan)
 
     def context(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The factors' indexes, (rows, factors), and the other covariates' inputs."""
-        measurement, inputs = self.measurement, self.fixed.value[1](x)
+        """The factors' indexes, (rows, factors), and the versions of the other covariates."""
+        measurement, read = self.measurement, self.features(x).values
         if not measurement.indexes:
-            return x.new_zeros(len(x), len(measurement.spread)), inputs
-        read = versions(inputs)
-        return torch.cat([index(x, read) for index in measurement.indexes]).T, inputs
+            return x.new_zeros(len(x), len(measurement.spread)), read
+        return torch.cat([index(x, read) for index in measurement.indexes]).T, read
 
     def draws(self, x: Tensor) -> Draws:
-        measurement, (index, inputs) = self.measurement, self.context(x)
+        measurement, (index, read) = self.measurement, self.context(x)
         proxies = x[:, measurement.columns]
         factors, log_volume = measurement.proposal(proxies, index)
-        return Draws(
-            proxies, index, factors, log_volume, measurement.curves(factors, index, inputs)
-        )
+        return Draws(proxies, index, factors, log_volume, measurement.curves(factors, index, read))
 
     def loadings(self, sites: Sites) -> Tensor:
         """(..., proxies, factors)."""

@@ -52,11 +52,11 @@ class Curves(NamedTuple):
     """The features through which the factors act. Each has mean zero in training."""
 
     knots: Tensor  # (factors, bends, 1)
-    pairs: Tensor  # (2, products): a factor, and the input that it is multiplied by
+    pairs: Tensor  # (2, products): a factor, and the row of the versions that multiplies it
     mixing: Tensor  # (features, 1 + features): takes from each what simpler ones can do
 
-    def kinds(self, factors: Tensor, index: Tensor, inputs: Tensor) -> list[Tensor]:
-        """Lines, indexes, squares and products of factors, bends, and products with inputs."""
+    def kinds(self, factors: Tensor, index: Tensor, versions: Tensor) -> list[Tensor]:
+        """Lines, indexes, squares and products of factors, bends, and products with sources."""
         first, second = torch.triu_indices(len(self.knots), len(self.knots))
         bends = ((factors[..., None, :] - self.knots).square() + SOFTNESS**2).sqrt()
         return [
@@ -64,12 +64,12 @@ class Curves(NamedTuple):
             index[..., None].expand_as(factors),
             factors[..., first, :] * factors[..., second, :] / 2,
             bends.flatten(-3, -2),
-            factors[..., self.pairs[0], :] * inputs[self.pairs[1]].T[..., None],
+            factors[..., self.pairs[0], :] * versions[self.pairs[1]].T[..., None],
         ]
 
-    def __call__(self, factors: Tensor, index: Tensor, inputs: Tensor) -> Tensor:
+    def __call__(self, factors: Tensor, index: Tensor, versions: Tensor) -> Tensor:
         """(..., rows, features, draws)."""
-        raw = torch.cat(self.kinds(factors, index, inputs), -2)
+        raw = torch.cat(self.kinds(factors, index, versions), -2)
         return self.mixing[:, 1:] @ raw + self.mixing[:, :1]
 
 
