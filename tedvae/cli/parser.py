@@ -71,6 +71,8 @@ def _conflict(options: argparse.Namespace) -> str:
             return f"--{option} cannot go with --{other}"
     if "exposure" in given and options.likelihood not in (None, *COUNTS):
         return f"--exposure needs a --likelihood for counts: {', '.join(COUNTS)}"
+    if options.at_time is not None and not 0 < options.at_time <= options.horizon:
+        return "--at-time must lie above 0, and not beyond --horizon"
     factors = [name for name, _ in options.proxies or []]
     if len(set(factors)) < len(factors) or (None in factors and len(factors) > 1):
         return "with several --proxies, give each factor a name of its own: FACTOR=A,B,C"

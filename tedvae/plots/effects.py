@@ -151,7 +151,8 @@ def forest(
     if ratio:
         ax.set_xscale("log")
         low, high = ax.get_xlim()
-        ax.xaxis.set_major_locator(MaxNLocator(6) if high < 5 * low else LogLocator(subs=(1, 3)))
+        steps = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+        ax.xaxis.set_major_locator(MaxNLocator(6) if high < 5 * low else steps)
         ax.xaxis.set(major_formatter="{x:g}", minor_locator=NullLocator())
     else:
         ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -57,6 +57,11 @@ def section(findings: Findings) -> Section:
     return part
 
 
+def _weighted(table: pd.DataFrame) -> bool:
+    """In a simple trial, every row of an arm has the same weight."""
+    return not np.allclose(table["before_smd"], table["after_smd"], atol=1e-6, equal_nan=True)
+
+
 def _sentences(table: pd.DataFrame, by_chance: bool) -> str:
     gaps = table[["before_smd", "after_smd"]].abs().groupby(level=0, sort=False).max()
     before, after = (
@@ -71,6 +76,8 @@ def _sentences(table: pd.DataFrame, by_chance: bool) -> str:
             f"{joined(before[:3])}."
         )
         text += " Under randomisation, such differences arise by chance." * by_chance
+    if not _weighted(table):
+        return text + " The model of the outcome adjusts for them." * (not before.empty)
     if not after.empty:
         text += (
             f" Weighting the rows leaves such a difference in {joined(after, 5)}. The model of the "
@@ -88,15 +95,15 @@ def _table(findings: Findings, table: pd.DataFrame, arms: list[Any]) -> Table:
         for cells, gap in _lines(columns[name], found.droplevel(0)):
             marked += [len(lines)] * (abs(gap) > NOTABLE)
             lines.append(cells)
-    names = [label(arm) for arm in arms]
-    return Table(
+    header = [f"{findings.schema.treatment.name}:", *[*map(label, arms), "Gap"] * 2]
+    caption = (
         "The covariates by arm: means with standard deviations in brackets, or shares. A gap is "
-        f"the difference in standard deviations. Lines are marked if it stays above {NOTABLE}.",
-        [str(findings.schema.treatment.name) + ":", *names, "Gap", *names, "Gap"],
-        lines,
-        marked=marked,
-        spans=[("", 1), ("As observed", 3), ("After weighting", 3)],
+        f"the difference in standard deviations. Lines are marked if it stays above {NOTABLE}."
     )
+    if not _weighted(table):
+        return Table(caption, header[:4], [line[:4] for line in lines], marked=marked)
+    spans = [("", 1), ("As observed", 3), ("After weighting", 3)]
+    return Table(caption, header, lines, marked=marked, spans=spans)
 
 
 def _lines(column: Column, found: pd.DataFrame) -> Iterator[tuple[list[str], float]]:

@@ -22,7 +22,7 @@ def _arms(findings: Findings, part: Section) -> None:
     """Arms that were compared in different populations get a table each."""
     fit, tables = findings.fit, {}
     if all(answer.target == "all" for answer in findings.answers):
-        part.tables["arm_means"] = means = fit.arm_means(level=findings.level)
+        part.tables["arm_means"] = means = fit.arm_means(level=findings.level).rename_axis("arm")
         part.add(_table(findings, means, findings.answers))
         return
     for answer in findings.answered:

@@ -106,6 +106,7 @@ def test_options_become_arguments(options, name, value):
         ("--roles confounder", "NAME=ROLE"),
         ("--event died", "needs --horizon"),
         ("--at-time 5", "needs --event"),
+        ("--event died --horizon 4 --at-time 5", "not beyond --horizon"),
         ("--trials n --likelihood poisson", "cannot go with"),
         ("--exposure e --likelihood gamma", "for counts"),
         ("--proxies f=a,b,g=c", "of its own"),

@@ -208,3 +208,12 @@ def test_proxies_are_named_as_a_premise_and_their_correction_as_the_models():
     assert "means higher “falls”, and lower “grip”, “gait” and “albumin”" in text(page, "proxies")
     assert text(page, "proxies").count("%") == 5
     pd.testing.assert_frame_equal(page.tables["proxies"], fit.proxies())
+
+
+def test_a_trial_has_no_confounders_and_no_weights_to_show():
+    table = datasets.coaching(300, randomised=True).rename(columns={"coached": "mean"})
+    page = compose(quick().fit(table, "kg_lost", "mean", covariates=["age", "bmi"], propensity=0.5))
+    assert "given at random" in text(page, "answer") and "confounder" not in text(page)
+    assert "known chances" in text(page, "Methods") and "robustness" not in page.tables
+    assert parts(page, Table, "alike")[0].header == ["mean:", "0", "1", "Gap"]
+    assert page.tables["arm_means"].reset_index()["arm"].tolist() == [0, 1]
