@@ -46,10 +46,13 @@ def _filled(x):
 
 
 def _peer(method):
+    """It predicts the test rows alone, so its average effect is judged on those."""
+
     def run(study, train, test):
         x = _filled(pd.concat([train.x, test.x]))
-        effects = method(replace(train, x=x.loc[train.x.index]))(x)["mean"].to_numpy()
-        return effects[: len(train.x)].mean(), np.nan, np.nan, effects[len(train.x) :]
+        effects = method(replace(train, x=x.loc[train.x.index]))(x.loc[test.x.index])["mean"]
+        mean = effects.mean() - test.effect.mean() + train.effect.mean()
+        return mean, np.nan, np.nan, effects.to_numpy()
 
     return run
 
@@ -110,25 +113,29 @@ def evaluate(design, rows, seed, method, folder):
 
 
 def summary(results):
-    """Each ratio is over the seeds that both methods ran on."""
-    wide = results.assign(error=results["error"].abs()).set_index(
-        ["rows", "design", "seed", "method"]
+    """Means over the seeds that each method ran on. Slow peers need few: their errors are bias."""
+    cases = results.assign(error=results["error"].abs()).groupby(
+        ["rows", "design", "method"], sort=False
     )
-    wide, cases = wide.unstack("method"), ["rows", "design"]
+    means = cases.mean().unstack("method", sort=False)
 
     def ratio(figure, peer):
-        both = wide[figure].reindex(columns=["tedvae", peer]).dropna().groupby(cases).mean()
-        return both["tedvae"] / both[peer]
+        return means[figure, "tedvae"] / means[figure].get(peer, np.nan)
 
-    means = wide.groupby(cases, sort=False).mean()
-    figures = means["error"].reindex(columns=list(METHODS)).add_suffix(" error")
-    figures = figures.assign(
-        **{f"error / {peer}": ratio("error", peer) for peer in ("bart", "proximal")},
-        coverage=means["covered", "tedvae"],
-        **{"PEHE / bart": ratio("pehe", "bart"), "time / default": ratio("seconds", "undeclared")},
+    figures = (
+        means["error"]
+        .reindex(columns=list(METHODS))
+        .assign(
+            **{f"error / {peer}": ratio("error", peer) for peer in ("bart", "proximal")},
+            coverage=means["covered", "tedvae"],
+            **{
+                "PEHE / bart": ratio("pehe", "bart"),
+                "time / default": ratio("seconds", "undeclared"),
+            },
+        )
     )
     cells = figures.map(lambda value: "" if np.isnan(value) else f"{value:.3g}")
-    return cells.assign(seeds=wide["error", "tedvae"].groupby(cases).count()).reset_index()
+    return cells.assign(seeds=cases.size().xs("tedvae", level="method")).reset_index()
 
 
 def main():
