@@ -23,7 +23,7 @@ from tedvae.data.study import Study
 from tedvae.inference import gaussian, weighting
 from tedvae.inference.calibration import calibrate
 from tedvae.inference.heterogeneity import with_unresolved
-from tedvae.inference.hidden.measuring import Declared
+from tedvae.inference.hidden.picture import Declared
 from tedvae.inference.hidden.stages import Begun, begin
 from tedvae.inference.readings import comparable
 from tedvae.inference.search.question import Question
@@ -61,7 +61,8 @@ def fit_study(
     """Train on `shards`, or else on the rows of `study`."""
     schema.require_counts(*study.rows[1:])
     device = _device(settings.device)
-    checkpoints = Checkpoints(checkpoint, settings, study, (schema.roles, schema.kind))
+    declared = schema.roles, schema.kind, schema.proxies, schema.reliability
+    checkpoints = Checkpoints(checkpoint, settings, study, declared)
     fit, progress = checkpoints.resume() or (_begin(settings, schema, study), Progress())
     fit.history = progress.history
     checkpoints.write(fit, progress)

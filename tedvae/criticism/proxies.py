@@ -44,7 +44,7 @@ def _expected(fit: Fit, rows: Rows) -> Expected:
             belief = fit.model.belief(sites, known(x), t)
             draws = belief.draws
             mean, noise = draws.factors.new_empty(2, *draws.proxies.shape, draws.factors.shape[-1])
-            for group, distribution in hidden.measured(sites, draws.factors):
+            for group, distribution in hidden.measured(sites, draws.factors, draws.direct):
                 mean[:, group], noise[:, group] = distribution.mean, distribution.variance
             errors = (draws.proxies[..., None] - mean).nan_to_num()
             errors = errors / belief.mean(noise).sqrt()[..., None]

@@ -177,11 +177,11 @@ MEASUREMENT = Record(
     indexes=Each(DERIVED),
     classes=PLAIN,
     proposal=Record(
-        Proposal, **_all(ARRAY, "logged moments loadings noise precision points log_volume")
+        Proposal, **_all(ARRAY, "logged moments direct loadings noise precision points log_volume")
     ),
     curves=Record(Curves, **_all(ARRAY, "knots pairs mixing")),
     priors=Pairs(ARRAY),
-    **_all(ARRAY, "columns loads spread grain moments"),
+    **_all(ARRAY, "columns loads direct spread grain moments"),
 )
 BLUEPRINT = Record(
     Blueprint,

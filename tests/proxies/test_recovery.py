@@ -68,6 +68,15 @@ def test_nearly_exact_proxies_give_the_defaults_answer():
     assert declared.cate()["mean"].corr(plain.cate()["mean"]) > 0.9
 
 
+def test_a_covariate_may_move_some_proxies_itself():
+    table = study()
+    male = np.random.default_rng(1).integers(0, 2, len(table))
+    moved = table.assign(male=male, w0=table.w0 + 3 * male, w1=table.w1 + 2 * male)
+    fit, clean = fitted(moved, covariates=["age", "male"]), fitted(table)
+    assert fit.ate().mean == pytest.approx(clean.ate().mean, abs=0.3 * clean.ate().sd)
+    assert fit.factors()["frailty"].corr(clean.factors()["frailty"]) > 0.99
+
+
 def test_a_binary_outcome():
     table = study(3000)
     risks = expit(1.6 * table.h.to_numpy()[:, None] + [-0.5, 0.5])

@@ -22,6 +22,7 @@ from tedvae.model.hidden.measurement import Curves, Draws
 DRAWS = (24, 48, 64, 128, 192, 192)  # l, by the number of factors
 REACH = 4.0  # standard deviations of the proposal, for one factor
 WIDER, SMOOTH = 1.2, 1.5  # for several: the spread of the points, and the length scale they expect
+MOST_ROWS = 20_000  # that the features are centred on
 KNOTS = (-2.0, -1.2, -0.4, 0.4, 1.2, 2.0)
 KINDS = LINE, INDEX, SQUARE, BEND, PAIR = range(5)  # of feature, as in `Curves.kinds`
 
@@ -87,7 +88,9 @@ def feature_kinds(curves: Curves) -> Tensor:
 def fitted_curves(curves: Curves, draws: Draws, read: Tensor, share: Tensor) -> Curves:
     """Centre each feature, and take the lines out of the curves, so that shrinking a curve leaves
     the slope whole. `share`, (rows, draws), sums to 1."""
-    raw = torch.cat(curves.kinds(draws.factors, draws.indexes, read), -2)
+    some = slice(None, None, 1 + len(share) // MOST_ROWS)
+    raw = torch.cat(curves.kinds(draws.factors[some], draws.indexes[some], read[:, some]), -2)
+    share = share[some] / share[some].sum()
     raw = torch.cat([torch.ones_like(raw[:, :1]), raw], 1).mul_(share.sqrt()[:, None])
     raw = raw.transpose(0, 1).flatten(1)
     gram = (raw @ raw.T).double() + 1e-4 * torch.eye(len(raw))

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from tedvae.inference.gaussian import Tangent
 from tedvae.inference.hidden import measuring, outcome
-from tedvae.inference.hidden.measuring import Declared, Measured
+from tedvae.inference.hidden.measuring import Measured
+from tedvae.inference.hidden.picture import Declared
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import Solved
 from tedvae.inference.search.stages import Found
@@ -75,7 +76,5 @@ def begin(
     rng: np.random.Generator,
 ) -> Begun:
     """`prior` builds the user's, for a number of factors."""
-    measured, offset = outcome.survey(
-        measuring.measure(question, declared, prior, times, rng), question
-    )
+    measured, offset = outcome.survey(measuring.measure(question, declared, prior, rng), question)
     return Begun(measured, question, offset, times)

@@ -76,13 +76,14 @@ class Hidden(nn.Module):
         shape = torch.broadcast_shapes(sites["proxy_loadings"].shape[:-1], (rows,))
         factors = self.prior.sample(sites, index, shape)
         proxies = factors.new_empty(*shape, len(self.kinds))
-        for group, distribution in self.measured(sites, factors):
+        direct = read[self.measurement.direct].T
+        for group, distribution in self.measured(sites, factors, direct):
             proxies[..., group] = distribution.sample()[..., 0]
         pyro.deterministic("hidden_factors", self.standardised(factors)[..., 0], 1)
         pyro.deterministic("proxies", proxies, 1)
         features = self.measurement.curves(factors, index, read)
         certain = factors.new_zeros(*shape, 1)
-        return Belief(sites, Draws(proxies, index, factors, certain, features), certain)
+        return Belief(sites, Draws(proxies, direct, index, factors, certain, features), certain)
 
     def standardised(self, factors: Tensor) -> Tensor:
         """In standard deviations from their means over the training rows."""
@@ -102,9 +103,10 @@ class Hidden(nn.Module):
 
     def draws(self, x: Tensor) -> Draws:
         measurement, (index, read) = self.measurement, self.context(x)
-        proxies = x[:, measurement.columns]
-        factors, log_volume = measurement.proposal(proxies, index)
-        return Draws(proxies, index, factors, log_volume, measurement.curves(factors, index, read))
+        proxies, direct = x[:, measurement.columns], read[measurement.direct].T
+        factors, log_volume = measurement.proposal(proxies, index, direct)
+        features = measurement.curves(factors, index, read)
+        return Draws(proxies, direct, index, factors, log_volume, features)
 
     def loadings(self, sites: Sites) -> Tensor:
         """(..., proxies, factors)."""
@@ -114,14 +116,20 @@ class Hidden(nn.Module):
             -1, loads.shape
         )
 
-    def measured(self, sites: Sites, factors: Tensor) -> list[tuple[list[int], Distribution]]:
+    def measured(
+        self, sites: Sites, factors: Tensor, direct: Tensor
+    ) -> list[tuple[list[int], Distribution]]:
         """Groups of proxies, each with their distribution, of batch (..., rows, proxies, draws)."""
         loadings, found = self.loadings(sites), []
         counts = [shape_count(kind) for kind in self.kinds]
         shapes = sites["proxy_shapes"].split(counts, -1) if any(counts) else ()
+        level = sites["proxy_intercepts"]
+        if "proxy_direct" in sites:
+            slopes = sites["proxy_direct"].unflatten(-1, (len(self.kinds), -1))
+            level = level + (slopes * direct[:, None]).sum(-1)
         for kind, group in self.groups.items():
             location = torch.einsum("...jk,...kl->...jl", loadings[..., group, :], factors)
-            location = location + sites["proxy_intercepts"][..., group, None]
+            location = location + level[..., group, None]
             others = (
                 torch.stack([shapes[j] for j in group], -2).split(1, -1)
                 if shape_count(kind)
@@ -135,7 +143,7 @@ class Hidden(nn.Module):
         total = draws.log_volume + self.prior.log_prob(sites, draws.indexes, draws.factors)
         seen = ~draws.proxies.isnan()
         values = draws.proxies.where(seen, self.typical)
-        for group, distribution in self.measured(sites, draws.factors):
+        for group, distribution in self.measured(sites, draws.factors, draws.direct):
             each = distribution.log_prob(values[..., group, None])
             total = total + (each * seen[..., group, None]).sum(-2)
         return total

@@ -13,6 +13,7 @@ from tedvae.model.features import Derived
 MEASURING = (
     "proxy_loadings",
     "proxy_intercepts",
+    "proxy_direct",
     "proxy_shapes",
     "factor_slopes",
     "factor_classes",
@@ -27,19 +28,17 @@ class Proposal(NamedTuple):
 
     logged: Tensor  # (proxies,): whether it is read on a log scale
     moments: Tensor  # (2, proxies): what then standardises it
+    direct: Tensor  # (inputs, proxies)
     loadings: Tensor  # (proxies, factors)
     noise: Tensor  # (proxies,): variances
     precision: Tensor  # (factors, factors), given the other covariates
     points: Tensor  # (factors, draws): the same for every row, in its standard deviations
     log_volume: Tensor  # (draws,): of the space that each point stands for
 
-    def standardised(self, proxies: Tensor) -> Tensor:
-        values = proxies.clamp_min(0).log1p().where(self.logged, proxies)
-        return (values - self.moments[0]) / self.moments[1]
-
-    def __call__(self, proxies: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, proxies: Tensor, index: Tensor, direct: Tensor) -> tuple[Tensor, Tensor]:
         """The draws, (..., rows, factors, draws), and their log volumes."""
-        values = self.standardised(proxies)
+        values = proxies.clamp_min(0).log1p().where(self.logged, proxies)
+        values = (values - self.moments[0]) / self.moments[1] - direct @ self.direct
         seen = ~values.isnan() / self.noise
         precision = self.precision + (self.loadings.T * seen[..., None, :]) @ self.loadings
         pull = (values.nan_to_num() * seen) @ self.loadings + index @ self.precision
@@ -76,6 +75,7 @@ class Curves(NamedTuple):
 class Measurement(NamedTuple):
     columns: Tensor  # of x: the proxies
     loads: Tensor  # (proxies, factors): whether the proxy measures the factor
+    direct: Tensor  # rows of the versions: inputs that move the proxies beside the factors
     indexes: list[Derived]  # each factor's expectation given the other covariates, if there are any
     spread: Tensor  # (factors,): what those and the earlier factors leave of each; it sets its unit
     grain: Tensor  # (factors,): the narrowest class that the draws resolve, in those spreads
@@ -90,6 +90,7 @@ class Draws(NamedTuple):
     """Rows, each with its l draws of the factors along a last axis."""
 
     proxies: Tensor  # (..., rows, proxies)
+    direct: Tensor  # (rows, inputs)
     indexes: Tensor  # (rows, factors)
     factors: Tensor  # (..., rows, factors, draws)
     log_volume: Tensor  # (..., rows, draws)
