@@ -25,7 +25,7 @@ from tedvae.model.hidden.prior import Given
 from tedvae.model.sites import Sites
 
 MOST_CLASSES = (3, 2)  # of one factor, and of each of several
-CHOOSING_ROWS = 5000  # that the number of classes is chosen on
+CHOOSING_ROWS, CHOOSING_CELLS = 5000, 2**22  # the most that the classes are chosen on
 # The prior scales of the treatment's weights, by kind of feature.
 ASSIGNING_SCALES = torch.tensor([2.0, 2.0, 0.25, 0.15, 0.15])
 
@@ -75,7 +75,8 @@ def measure(
     features = Features(question.inputs, Sources(none, none, none, []))
     plain = Hidden(measurement, features, declared.kinds, given)
     draws, weight = plain.draws(question.rows.x), question.rows.weight
-    some = torch.randperm(len(weight))[:CHOOSING_ROWS]
+    cells = len(declared.kinds) * draws.factors.shape[-1]
+    some = torch.randperm(len(weight))[: min(CHOOSING_ROWS, max(CHOOSING_CELLS // cells, 1000))]
     sample = draws.take(some)
 
     def fit(classes: int, start: Mapping[str, Tensor]) -> Measured:

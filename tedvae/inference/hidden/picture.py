@@ -119,7 +119,8 @@ def _direct(
     errors[:, np.linalg.norm(errors, axis=0) < 1e-3 * weight.sum() ** 0.5] = (
         0  # a factor's only one
     )
-    free, chosen = (inputs - weight @ inputs / weight.sum()) * root, []
+    free = (inputs - weight @ inputs / weight.sum()) * root
+    chosen: list[int] = []
     while len(chosen) < MOST_DIRECT:
         clearness = np.abs(free.T @ errors) / np.sqrt(
             (free**2 / weight[:, None]).T @ errors**2 + 1e-9

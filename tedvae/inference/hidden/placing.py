@@ -19,7 +19,7 @@ from tedvae.likelihoods import Normal
 from tedvae.model.features import IDENTITY, Derived, versions
 from tedvae.model.hidden.measurement import Curves, Draws
 
-DRAWS = (24, 48, 64, 128, 192, 192)  # l, by the number of factors
+DRAWS = (24, 48, 64, 128, 128, 128)  # l, by the number of factors
 REACH = 4.0  # standard deviations of the proposal, for one factor
 WIDER, SMOOTH = 1.2, 1.5  # for several: the spread of the points, and the length scale they expect
 MOST_ROWS = 20_000  # that the features are centred on
