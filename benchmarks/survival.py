@@ -103,8 +103,8 @@ TRIALS = {
 def real_trial(name):
     source, treated, event, horizon, covariates = TRIALS[name]
     program = (
-        f"library(survival); table <- transform({source}, t = 1 * ({treated}), event = 1 * ({event}));"
-        "write.csv(table, row.names = FALSE)"
+        f"library(survival); table <- transform({source}, t = 1 * ({treated}));"
+        f"write.csv(transform(table, event = 1 * ({event})), row.names = FALSE)"
     )
     text = subprocess.run(["Rscript", "-e", program], check=True, capture_output=True).stdout
     return pd.read_csv(io.BytesIO(text))[["t", "time", "event", *covariates.split()]], horizon
