@@ -39,6 +39,7 @@ class Problem:
     noise: Tensor | float = 1.0  # multiplies each row's standard deviation
     uneven: bool = False  # whether it does so by covariates too, and not only by treatment
     exact: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None  # in place of `linearise`
+    step: float | None = None  # in place of `unit`
 
     @classmethod
     def pose(
@@ -104,6 +105,8 @@ class Problem:
     def unit(self) -> float:
         """The step in location that priors are stated in: a standard deviation of the response,
         or at most 1 on a log scale; on a logit scale, that of the logistic distribution."""
+        if self.step:
+            return self.step
         if self.bounded:
             return torch.pi / 3**0.5
         mean = self.mean(self.response)
