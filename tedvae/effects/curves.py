@@ -100,8 +100,8 @@ def on_average(fit: Fit, study: Study, times: Any, doses: Any, level: float) -> 
     draws = (
         _surviving(hazards, torch.tensor([time / survival.horizon]).float())[0] for time in times
     )
-    # As in `ate`, residuals cannot correct a dose, and would undo a Bias.
-    robust = fit.schema.has_arms and all(one.causal for one in fit.model.offset.extensions)
+    # Residuals cannot correct a dose, and would undo a Bias or hidden factors.
+    robust = fit.schema.has_arms and not fit.model.confounded
     found = _robust(fit, study, survival, times, draws) if robust else _modelled(fit, study, draws)
     lines = [
         [
