@@ -85,19 +85,19 @@ def _of_times(fit: Fit, rows: Rows, survival: Survival) -> tuple[np.ndarray, np.
 
 
 def _of_others(fit: Fit, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The model's mean plus the row's residual, which is divided by the size that was expected of
-    the row and not by its own. So a short exposure does not make a huge rate."""
+    """The model's mean plus the row's residual, which counts by its precision over the one that was
+    expected of the row. So a short exposure does not make a huge rate."""
     raw, cells = own_arguments(fit, rows), fit.schema.cells(rows.x)
     found = read(fit.model.aux_y_head.likelihood, raw, rows.y, cells)
-    mean, slope, step, precision, size = (part.numpy() for part in found)
-    weight, expected = rows.weight.double().numpy().clip(1e-12), np.empty(len(size))
+    mean, slope, step, precision, worth = (part.numpy() for part in found)
+    weight, expected = rows.weight.double().numpy().clip(1e-12), np.empty(len(worth))
     arms = rows.t == rows.t.unique()[:, None] if fit.schema.has_arms else [rows.complete]
     for members in arms:
         own, dose = members.numpy(), fit.schema.kind.basis(rows.t[members]).T
         design = ridge.features(fit.inputs, rows.x[members], None if fit.schema.has_arms else dose)
         # Smoothed as the arms' weights are: where rows show next to nothing, the model answers.
-        some = ridge.positive_mean(*design, weight[own], size[own])
+        some = ridge.positive_mean(*design, weight[own], worth[own])
         some = some + some.mean() / len(some) ** 0.5
-        expected[own] = some * np.average(size[own] / some, weights=weight[own])
-    relative = size / expected
+        expected[own] = some * np.average(worth[own] / some, weights=weight[own])
+    relative = worth / expected
     return mean + relative * slope * step, relative * slope**2 / precision

@@ -20,7 +20,7 @@ class Reading(NamedTuple):
     slope: Tensor  # of the mean in the location
     step: Tensor  # in the location, towards the outcome
     precision: Tensor  # of that step
-    size: Tensor  # how much of the outcome the row shows: its exposure, its trials or the like
+    worth: Tensor  # the precision, against that of one unit of exposure or one trial
 
 
 def _slope(total: Tensor, location: Tensor) -> Tensor:
@@ -32,18 +32,19 @@ def read(likelihood: Likelihood, raw: Sequence[Tensor], y: Tensor, cells: Tensor
     """By the outcome's mean and variance, or if it is censored by its log likelihood."""
     location, *others = (part.detach().double().expand_as(y) for part in raw)
     location, y = location.clone().requires_grad_(), y.double()
-    mean = likelihood.given([location, *others]).mean
-    seen, slope = likelihood.given([location, *others], cells.double()), _slope(mean, location)
+    unit, seen = (likelihood.given([location, *others], own) for own in (None, cells.double()))
+    mean = unit.mean
+    slope = _slope(mean, location)
     if likelihood.censored:
         pull = _slope(seen.log_prob(y), location)
         bend = -_slope(pull, location)
-        size = precision = bend.clamp_min(1e-4 * bend.abs().mean())
+        worth = precision = bend.clamp_min(1e-4 * bend.abs().mean())
         step = pull / precision
     else:
         rise = _slope(seen.mean, location).clamp_min(1e-30)
-        step, size = (y - seen.mean) / rise, rise / slope.clamp_min(1e-30)
-        precision = rise.square() / seen.variance.clamp_min(1e-30)
-    return Reading(*(part.detach() for part in (mean, slope, step, precision, size)))
+        step, precision = (y - seen.mean) / rise, rise.square() / seen.variance.clamp_min(1e-30)
+        worth = precision * unit.variance / slope.square().clamp_min(1e-60)
+    return Reading(*(part.detach() for part in (mean, slope, step, precision, worth)))
 
 
 def comparable(schema: Schema, inputs: Inputs, rows: Rows) -> Rows:
@@ -57,7 +58,8 @@ def comparable(schema: Schema, inputs: Inputs, rows: Rows) -> Rows:
         return rows
     else:
         zeros = [torch.zeros(())] * (likelihood.varying + likelihood.constant)
-        size = read(likelihood, zeros, seen.y, schema.cells(seen.x)).size
-        rate = seen.y.sum() / size.sum()
-        y = rate + (seen.y - size * rate) / size.mean()
+        found = read(likelihood, zeros, seen.y, schema.cells(seen.x))
+        own, worth = found.mean + found.slope * found.step, found.worth / found.worth.mean()
+        rate = (worth * own).mean()
+        y = rate + worth * (own - rate)
     return rows._replace(y=rows.y.masked_scatter(rows.complete, y.float()))
