@@ -57,7 +57,7 @@ CHOICES = {
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Settings:
-    """The constructor's arguments, stored unchanged. docs/api.md describes each."""
+    """The constructor's arguments, stored unchanged. `TEDVAE`'s docstring describes each."""
 
     dim_t: int = 8
     dim_c: int = 16
