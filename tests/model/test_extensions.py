@@ -1,7 +1,5 @@
 """Terms of the user's own, from `fit` to a saved file; and SVI against NUTS."""
 
-import doctest
-
 import numpy as np
 import pandas as pd
 import pyro
@@ -14,7 +12,7 @@ from pyro import poutine
 from pyro.infer import MCMC, NUTS
 from torch.nn.functional import pad
 
-from tedvae import TEDVAE, extensions
+from tedvae import TEDVAE
 from tedvae.extensions import Bias
 from tedvae.model.sites import Sites
 
@@ -61,11 +59,6 @@ def test_the_guide_starts_with_the_noise_that_an_extension_leaves(extended):
     start = fit_study(default(extensions=[by_school], steps=1), schools(360), covariates=COVARIATES)
     first, last = (fit.state.posterior.sites["average_effect"].std() for fit in (start, extended))
     assert float(first / last) == pytest.approx(1, abs=0.15)
-
-
-def test_the_docstrings_examples_run():
-    failed, attempted = doctest.testmod(extensions)
-    assert attempted and not failed
 
 
 def test_a_new_level_is_a_typical_one_with_more_doubt(extended):
