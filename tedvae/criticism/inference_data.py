@@ -1,4 +1,4 @@
-"""A fit as ArviZ's InferenceData (0.23) or DataTree (1.x)."""
+"""A fit as a DataTree for ArviZ."""
 
 from typing import Any
 
@@ -95,6 +95,4 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
         cells = zip(map(str, columns), schema.cells(rows.x).T.double().numpy(), strict=True)
         data["constant_data"] = dict(cells)
         dims |= {name: ["row"] for name in data["constant_data"]}
-    if int(arviz.__version__.split(".")[0]) >= 1:
-        return arviz.from_dict(data, coords=coords, dims=dims)
-    return arviz.from_dict(**data, coords=coords, dims=dims)
+    return arviz.from_dict(data, coords=coords, dims=dims)
