@@ -14,6 +14,7 @@ from torch import Tensor
 from tedvae.data.cells import DataError
 from tedvae.data.identity import fingerprints
 from tedvae.data.study import Study
+from tedvae.effects import unresolved
 from tedvae.effects.predictions import sources
 from tedvae.effects.rows import variance_over_draws
 from tedvae.state import Fit
@@ -73,8 +74,10 @@ def made_from_fit(fit: Fit, study: Study, labels: np.ndarray, pair: Tensor | Non
     # Of doses, only the `pair` that is being compared is looked at.
     t = torch.arange(len(fit.schema.arms)).float() if pair is None or fit.schema.has_arms else pair
     draws = torch.cat(list(fit.posterior.outcomes(x, t[:, None])), -1)
-    for values in (*(b - a for a, b in combinations(draws, 2)), *draws):
-        sd = variance_over_draws(fit, values).sqrt().numpy()
+    arms = list(zip(draws, unresolved.loadings(fit, x, t), strict=True))
+    contrasts = [(b[0] - a[0], b[1] - a[1]) for a, b in combinations(arms, 2)]
+    for values, loadings in contrasts + arms:
+        sd = np.sqrt(variance_over_draws(fit, values).numpy() + unresolved.variance(loadings))
         if tracks_noise(labels, values.numpy(), sd, x.nan_to_num(-3e38).numpy()):
             return True
     return False

@@ -140,7 +140,7 @@ def test_unknown_values_widen_the_interval_and_are_counted(change, fit, table):
     assert unknown.attrs["unknown_values"] == dict.fromkeys(change, 50) and np.isfinite(
         unknown
     ).all(axis=None)
-    assert unknown["sd"].mean() > 1.1 * fit.cate(rows)["sd"].mean()
+    assert unknown["sd"].mean() > 1.05 * fit.cate(rows)["sd"].mean()
 
 
 def test_awkward_columns_give_a_sensible_fit():

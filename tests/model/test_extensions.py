@@ -143,7 +143,8 @@ def nuts(fit, draws, warmup):
         sites, read = Sites(fixed | values), model.features(rows.x)
         z = {f"z_{b}": getattr(model, f"encoder_{b}").moments(sites, read)[0] for b in "tcy"}
         nodes = poutine.trace(poutine.condition(model.model, sites | z)).get_trace(*rows).nodes
-        scores = (nodes[name]["fn"].log_prob(nodes[name]["value"]).sum() for name in [*values, "y"])
+        names = [*values, "y", "optimism"]
+        scores = (nodes[name]["fn"].log_prob(nodes[name]["value"]).sum() for name in names)
         return -stretch - sum(scores)
 
     sizes = [outcome.size, constants.size - 1]
