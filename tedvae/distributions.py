@@ -36,6 +36,16 @@ class Codes(dist.Categorical):
         return super().sample(sample_shape).to(self.logits.dtype)
 
 
+class Overdispersed(dist.NegativeBinomial):
+    """Pyro's takes its log gammas after broadcasting, which costs most of a pass over many draws."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        count, logits = self.total_count, self.logits
+        count = count[tuple(slice(None if step else 1) for step in count.stride())]
+        ways = (count + value).lgamma() - count.lgamma() - (value + 1).lgamma()
+        return ways + value * logits + (count + value) * logsigmoid(-logits)
+
+
 class WithZeros(Derived):
     """Zero with probability sigmoid(`zero_logit`), and otherwise a draw from `base`.
 

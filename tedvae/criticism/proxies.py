@@ -18,6 +18,7 @@ from tedvae.effects.sampling import unit_sums
 from tedvae.inference.hidden.mode import chunks, row_slopes
 from tedvae.isolation import isolated
 from tedvae.model.hidden.measurement import MEASURING
+from tedvae.model.hidden.warps import Bent
 from tedvae.model.sites import Sites
 from tedvae.state import Fit
 
@@ -31,8 +32,19 @@ class Expected(NamedTuple):
     means: Tensor  # of the proxies
     squares: Tensor  # of those means
     noise: Tensor  # their variances
-    products: Tensor  # (rows, proxies, proxies): of their standardised errors; 0 where missing
+    errors: Tensor  # standardised; 0 where missing
+    products: Tensor  # (rows, proxies, proxies): of those errors
     features: Tensor
+
+
+def _moments(one: Any, values: Tensor) -> Tensor:
+    """Means, variances and errors. Those of a warped proxy are on its normal scale."""
+    if isinstance(one, Bent):
+        parts = one.location, one.scale.square(), one.error(values.nan_to_num())
+    else:
+        parts = one.mean, one.variance, values - one.mean
+    mean, variance, error = torch.broadcast_tensors(*parts)
+    return torch.stack([mean, variance, error.where(~values.isnan(), 0)])
 
 
 def _expected(fit: Fit, rows: Rows) -> Expected:
@@ -43,14 +55,14 @@ def _expected(fit: Fit, rows: Rows) -> Expected:
             x, t, *_ = rows.take(some).to(fit.posterior.device)
             belief = fit.model.belief(sites, known(x), t)
             draws = belief.draws
-            mean, noise = draws.factors.new_empty(2, *draws.proxies.shape, draws.factors.shape[-1])
-            for group, distribution in hidden.measured(sites, draws.factors, draws.direct):
-                mean[:, group], noise[:, group] = distribution.mean, distribution.variance
-            errors = (draws.proxies[..., None] - mean).nan_to_num()
+            each = draws.factors.new_empty(3, *draws.proxies.shape, draws.factors.shape[-1])
+            for group, one in hidden.measured(sites, draws.factors, draws.direct):
+                each[:, :, group] = _moments(one, draws.proxies[:, group, None])
+            mean, noise, errors = each
             errors = errors / belief.mean(noise).sqrt()[..., None]
             products = (errors * belief.log_weights.exp()[:, None]) @ errors.mT
             moments = [belief.mean(part) for part in (mean, mean.square(), noise)]
-            parts.append([*moments, products, belief.mean(draws.features)])
+            parts.append([*moments, belief.mean(errors), products, belief.mean(draws.features)])
     return Expected(*(torch.cat(part).double().cpu() for part in zip(*parts, strict=True)))
 
 
@@ -67,10 +79,13 @@ def table(fit: Fit) -> pd.DataFrame:
         for name in names:
             j = schema.proxy_columns.index(schema.names.index(name))
             column = schema.covariates[schema.proxy_columns[j]]
-            own = loadings[:, j, k] * (
-                column.scale if column.likelihood.units == "standardised" else 1
+            in_units = (
+                column.likelihood.units == "standardised" and j not in hidden.measurement.warps
             )
-            kind = type(column.likelihood).__name__
+            own = loadings[:, j, k] * (column.scale if in_units else 1)
+            kind = type(
+                hidden.kinds[j] if j in hidden.measurement.warps else column.likelihood
+            ).__name__
             lines[factor, name] = kind, float(own.mean()), float(own.std()), reliability[j]
     index = pd.MultiIndex.from_tuples(lines, names=["factor", "proxy"])
     found = pd.DataFrame(
@@ -148,7 +163,7 @@ def exclusion(fit: Fit, study: Study, expected: Expected) -> Line:
     )
     parts = coding, curves, predicted[:, None], fit.blueprint.direct_inputs(x).T
     controls = torch.cat([part.double() for part in parts], 1).numpy()
-    errors = (x[:, columns] - expected.means).nan_to_num().numpy()
+    errors = expected.errors.numpy()
     y = in_model_units(fit, study).double().numpy()
     free = _beyond(np.column_stack([errors, y]), controls, weight)
     testable = weight @ free[:, :-1] ** 2 > 0.05 * (weight @ errors**2)

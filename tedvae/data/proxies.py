@@ -106,7 +106,7 @@ def as_proxy(column: Column, given: pd.Series, chosen: Likelihood | None) -> Col
     if len(np.unique(seen)) <= MOST_GRADES:
         kind: Likelihood = likelihoods.Ordinal()
     elif 0 <= seen.min() < seen.std() and np.median(seen) < seen.mean():  # it piles up near zero
-        kind = likelihoods.NegativeBinomial()
+        kind = likelihoods.ZeroInflated()
     else:
         return column
     return Quantity.learn(column.name, values, kind, durations=column.durations, unit=column.unit)

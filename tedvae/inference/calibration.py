@@ -181,7 +181,7 @@ def _fit_outcome_head(
         return _mean_log_prob(given, head.typical, y, weight) + prior / evidence
 
     free = [head.offsets, head.constants, constants.start if constants else None]
-    free += [gain] if head.routes and not settled and not model.hidden else []
+    free += [gain] if head.routes and not settled else []
     maximise(log_prob, [tensor for tensor in free if tensor is not None])
     if head.routes:
         model.posterior.parts["outcome"].gain.copy_(gain)

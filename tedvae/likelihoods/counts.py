@@ -73,7 +73,7 @@ class NegativeBinomial(Exposed):
 
     def __call__(self, log_rate: Tensor, log_count: Tensor, exposure: Any = 1.0) -> Distribution:
         log_mean, log_count = _over(log_rate, exposure).clamp(-20, 20), log_count.clamp(-8, 8)
-        return dist.NegativeBinomial(log_count.exp(), logits=log_mean - log_count)
+        return distributions.Overdispersed(log_count.exp(), logits=log_mean - log_count)
 
 
 @dataclass(frozen=True, repr=False)

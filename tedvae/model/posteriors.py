@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 from torch.special import log_ndtr, ndtr, ndtri
 
+from tedvae.model.hidden.measurement import ASSIGNING, MEASURING
 from tedvae.model.sites import Site, Sites, constrain
 from tedvae.model.structure import Fixed, Gaussian
 
@@ -67,6 +68,7 @@ class Correlated(nn.Module):
     """
 
     gain: Tensor
+    of_location: Tensor
 
     def __init__(
         self,
@@ -84,7 +86,10 @@ class Correlated(nn.Module):
         self.log_spread = nn.Parameter(torch.zeros(1 + own))
         # The logarithms of its scale and its shape.
         self.weibull = nn.Parameter(torch.zeros(2)) if self.effects else None
-        self.register_buffer("gain", torch.ones(()))
+        self.register_buffer("gain", torch.ones(()))  # of what the location is made of
+        sizes = torch.tensor([site.shape.numel() for site in sites])
+        others = torch.tensor([site.name in (*MEASURING, ASSIGNING) for site in sites])
+        self.register_buffer("of_location", ~others.repeat_interleave(sizes), persistent=False)
 
     def forward(self, noise: Tensor) -> Drawn:
         start, _ = self.start.value
@@ -93,7 +98,7 @@ class Correlated(nn.Module):
         spread, own = self.log_spread[0] / 4, self.log_spread[1:]
         log_scale = spread + pad(own, (len(start.mean) - len(own), 0))
         rest = torch.addcmul(self.shift[self.effects :], log_scale.exp(), rest)
-        flat = self.gain * start.mean + rest @ start.root.T
+        flat = self.gain.where(self.of_location, 1) * start.mean + rest @ start.root.T
         stretch = log_scale.sum() + start.root.diagonal().log().sum()
         values: dict[str, Tensor] = {}
         if self.effects:

@@ -43,8 +43,8 @@ def section(findings: Findings) -> Section:
             lines.append([str(proxy), loading, f"{line['reliability']:.0%}"])
     caption = (
         "The loading is how far one standard deviation of the factor moves the proxy: in its own "
-        "units, or for grades and counts on a log scale. The reliability is the share of the "
-        "proxy that is not noise."
+        "units; for grades and counts on a log scale, and for skewed values in normal scores. The "
+        "reliability is the share of the proxy that is not noise."
     )
     part.add(Table(caption, ["Proxy", "Loading, with its error", "Reliability"], lines))
     _curves(findings, part)

@@ -20,6 +20,7 @@ from tedvae.data.study import Study
 from tedvae.model.blueprint import Blueprint
 from tedvae.model.features import Basis, Derived, Index, Levels, Smooth, Sources, Terms
 from tedvae.model.hidden.measurement import Curves, Measurement, Proposal
+from tedvae.model.hidden.warps import Warped
 from tedvae.model.program import Model
 from tedvae.model.structure import Blocks, Gaussian, Regression, Structure
 from tedvae.settings import Settings
@@ -172,8 +173,11 @@ STRUCTURE = Record(
     **_all(REGRESSION, "treatment outcome noise"),
     **_all(ARRAY, "links homes leaks"),
 )
+WARPED = Record(Warped, **_all(Numbers(), "knots scores"), **_all(PLAIN, "floor ceiling"))
 MEASUREMENT = Record(
     Measurement,
+    warps=Pairs(WARPED),
+    dose=WARPED,
     indexes=Each(DERIVED),
     classes=PLAIN,
     proposal=Record(

@@ -180,6 +180,7 @@ def test_undeclared_proxies_are_noticed_with_the_size_of_the_bias(fit, plain, ta
         ({"proxies": {"f": ["w0", "w1", "w22"]}}, "no column 'w22'"),
         ({"proxies": {"f": ["w0", "w1", "y"]}}, "outcome 'y'"),
         ({"proxies": {"f": ["w0", "w1", "colour"]}}, "'colour'.*order"),
+        ({"proxies": {"f": ["w0", "w1", "twice"]}}, "'w1' and 'twice' are copies"),
         ({"reliability": {"age": 0.5}}, "'age', which is no proxy"),
         ({"reliability": {"w0": 80}}, "share above 0"),
         ({"proxies": None, "reliability": {"w0": 0.8}}, "Name them in proxies="),
@@ -190,6 +191,7 @@ def test_undeclared_proxies_are_noticed_with_the_size_of_the_bias(fit, plain, ta
 def test_what_is_not_identified_is_refused(table, options, message):
     rng = np.random.default_rng(5)
     extra = {f"noise{j}": rng.normal(size=len(table)) for j in range(3)}
+    extra["twice"] = 2 * table.w1
     with pytest.raises(DataError, match=message):
         fitted(
             table.assign(**extra, colour=rng.choice(["red", "green", "blue"], len(table))),

@@ -35,7 +35,7 @@ def test_grades_counts_and_labels_with_missing_cells():
     table[PROXIES] = table[PROXIES].mask(rng.random((len(table), 4)) < 0.2)
     fit = fitted(table)
     assert holds(fit.ate(), 1, 0.6)
-    assert [*fit.proxies()["likelihood"]] == ["Ordinal", "NegativeBinomial", "Bernoulli", "Normal"]
+    assert [*fit.proxies()["likelihood"]] == ["Ordinal", "ZeroInflated", "Bernoulli", "Normal"]
 
 
 def test_a_plain_list_finds_three_correlated_factors():
@@ -100,11 +100,49 @@ def test_three_arms():
     assert holds(fit.ate(treated=2), 2, 0.6)
 
 
-def test_a_dose():
+@pytest.mark.parametrize(
+    "shape",
+    [np.positive, lambda v: np.exp(v / 2) - 0.5, lambda v: v.clip(0)],
+    ids=["plain", "skewed", "zeros"],
+)
+def test_a_dose(shape):
     table = study()
-    dose = table.h + np.random.default_rng(1).normal(size=len(table))
+    dose = shape(table.h + np.random.default_rng(1).normal(size=len(table)))
     fit = fitted(table.assign(t=dose, y=table.y - table.t + dose))
-    assert holds(fit.ate(treated=0.5, control=-0.5), 1, 0.5)
+    assert holds(fit.ate(treated=1, control=0), 1, 0.6)
+    assert (fit.check(["median", "q95"], of="t", draws=40).table["p_value"] > 0).all()
+
+
+@pytest.mark.parametrize("shape", [np.exp, lambda w: w.clip(0, 3)], ids=["log-normal", "limits"])
+def test_a_proxys_own_scale_does_not_matter(shape):
+    table = study()
+    bent, plain = fitted(table.assign(**shape(table[PROXIES]))), fitted(table)
+    assert holds(bent.ate(), plain.ate().mean, 0.55)
+    assert abs(bent.ate().mean - plain.ate().mean) < plain.ate().sd
+    assert bent.proxies()["reliability"].to_numpy() == pytest.approx(1 / 2.44, abs=0.07)
+    assert bent.diagnose().loc["proxy exclusion", "verdict"] == "ok"
+    drawn = bent.posterior_predictive(draws=20).x["w0"].stack()
+    assert drawn.quantile(0.75) == pytest.approx(shape(table.w0).quantile(0.75), rel=0.2)
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["counts", "amounts"])
+def test_zeros_that_say_nothing_of_the_factor(whole):
+    table, rng = study(noise=0.8), np.random.default_rng(1)
+    amounts = np.exp(1.5 + 0.6 * table[PROXIES])
+    table[PROXIES] = (rng.poisson(amounts) if whole else amounts) * (
+        rng.random(amounts.shape) < 0.7
+    )
+    assert holds(fitted(table).ate(), 1, 0.6)
+
+
+def test_an_ordinal_outcome():
+    table = study()
+    grades = [(table.y + t - table.t).round().clip(-4, 5) for t in (0, 1)]
+    fit = fitted(
+        table.assign(y=np.where(table.t, *grades[::-1])),
+        {"likelihood": likelihoods.Ordinal(), "steps": 40},
+    )
+    assert holds(fit.ate(), (grades[1] - grades[0]).mean(), 0.45)
 
 
 def test_weights_restore_the_population():

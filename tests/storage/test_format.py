@@ -55,6 +55,12 @@ def newer_kinds():
     }
     return {
         "proxies": (base.assign(**tests), {"prior_c": priors.Mixture(2)}, measured, (0, 1)),
+        "warps": (
+            base.assign(**{name: v.clip(0) for name, v in tests.items()}, t=base.t + base.score),
+            {},
+            {"covariates": ["age"], "proxies": list(tests)},
+            (0, 1),
+        ),
         "wide": (wide, {}, {}, (0, 1)),
         "extensions": (wards, CODE["extensions"], {"covariates": ["age", "score"]}, (0, 1)),
         "named_priors": (base, named | {"heterogeneity_prior": dist.Gamma(2, 1)}, {}, (0, 1)),

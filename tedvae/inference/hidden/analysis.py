@@ -122,6 +122,14 @@ def _is_measured(one: Analysis) -> bool:
     return bool(enough and faintest / (1 + faintest) > LEAST_RELIABILITY)
 
 
+def refuse_copies(observed: np.ndarray, names: Sequence[Any]) -> None:
+    for first, second in np.argwhere(np.triu(np.abs(observed), 1) > 1 - 1e-8):
+        raise DataError(
+            f"The proxies {names[first]!r} and {names[second]!r} are copies of each other, so they "
+            "would pass for exact measures. Keep one. If it is exact, make it a plain covariate."
+        )
+
+
 def require_identified(
     analysis: Analysis,
     residuals: np.ndarray,

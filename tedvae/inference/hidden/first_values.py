@@ -28,12 +28,15 @@ def of_measurement(picture: Picture, declared: Declared) -> tuple[Arrays, Arrays
     lines: dict[str, list[Tensor]] = {
         name: [] for name in ("loadings", "intercepts", "direct", "shapes")
     }
-    for j, kind in enumerate(declared.kinds):
+    for j, given in enumerate(declared.kinds):
+        kind = measurement.warps.get(j, given)
         (centre, size), stated = proposal.moments[:, j], not np.isnan(declared.stated[j])
         intercept, slope = _line(kind, bool(proposal.logged[j]), centre, size * explained[j])
         slope /= float(explained[j])
         own, direct = slope * loadings[j, measurement.loads[j]], slope * proposal.direct[:, j]
-        shape = torch.tensor([[0.0], [0.0], [2.0]]).repeat(1, shape_count(kind))
+        shape = torch.tensor([[0.0], [0.0], [1.0 if j in measurement.warps else 2.0]]).repeat(
+            1, shape_count(kind)
+        )
         if kind.noise is not None:
             noise = float(size * analysis.noise[j] ** 0.5)
             prior = [np.log(noise), STATED] if stated else [0, 2]

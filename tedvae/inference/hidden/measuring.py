@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
@@ -11,18 +12,21 @@ from tedvae.data.rows import Rows
 from tedvae.inference.hidden import first_values, placing
 from tedvae.inference.hidden.first_values import normal
 from tedvae.inference.hidden.mode import Mode, chunks, maximise
-from tedvae.inference.hidden.picture import Declared, picture
+from tedvae.inference.hidden.picture import CLEAR, Declared, Picture, picture
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import STRONG
 from tedvae.inference.search.stages import Found
 from tedvae.inference.search.summaries import derive
+from tedvae.likelihoods import Normal
 from tedvae.model.encoders import Features
 from tedvae.model.features import IDENTITY, Sources
 from tedvae.model.hidden.belief import Belief
 from tedvae.model.hidden.factors import Hidden
 from tedvae.model.hidden.measurement import ASSIGNING, Draws
 from tedvae.model.hidden.prior import Given
+from tedvae.model.hidden.warps import Warped
 from tedvae.model.sites import Sites
+from tedvae.treatments import Dose
 
 MOST_CLASSES = (3, 2)  # of one factor, and of each of several
 CHOOSING_ROWS, CHOOSING_CELLS = 5000, 2**22  # the most that the classes are chosen on
@@ -66,8 +70,52 @@ def measure(
     prior: Callable[[int], nn.Module] | None,
     rng: np.random.Generator,
 ) -> Measured:
-    """`prior` builds the user's, for a number of factors."""
-    linear = picture(question, declared, rng)
+    """`prior` builds the user's, for a number of factors.
+
+    A normal proxy is warped if it heaps at a limit, or if the evidence is for it.
+    """
+    x, order = question.rows.x, torch.randperm(len(question.rows.x))
+    free = [
+        j
+        for j, kind in enumerate(declared.kinds)
+        if kind == Normal() and np.isnan(declared.stated[j])
+    ]
+    warps = {j: Warped.learn(x[:, declared.columns[j]].numpy()) for j in free}
+    heaped = {j: warp for j, warp in warps.items() if warp.floor or warp.ceiling}
+    plain = _fit(question, declared, picture(question, declared, heaped, rng), prior, order)
+    misfits = {j: warps[j] for j in _misshapen(plain, question.rows.weight, order) if j in warps}
+    if not misfits:
+        return plain
+    warped = _fit(
+        question, declared, picture(question, declared, heaped | misfits, rng), prior, order
+    )
+    return warped if warped.mode.evidence > plain.mode.evidence else plain
+
+
+def _misshapen(measured: Measured, weight: Tensor, order: Tensor) -> list[int]:
+    """The normal proxies whose errors are clearly skewed, long-tailed, or grow with the factor."""
+    sites, some = Sites(measured.mode.values), order[:CHOOSING_ROWS]
+    belief, found = measured.belief(sites, some), []
+    draws = belief.draws
+    for group, one in measured.hidden.measured(sites, draws.factors, draws.direct):
+        if isinstance(one, dist.Normal):
+            error = (draws.proxies[:, group, None] - one.loc) / one.scale
+            skew, tails = error**3 - 3 * error, error**4 - 6 * error**2 + 3  # Hermite's polynomials
+            shapes = skew / 6**0.5, tails / 24**0.5, (error**2 - 1) * one.loc / 2**0.5
+            means = torch.stack([belief.mean(shape).nanmean(0) for shape in shapes])
+            clear = means.abs().amax(0) * weight[some].sum().sqrt() > CLEAR
+            found += torch.tensor(group)[clear].tolist()
+    return found
+
+
+def _fit(
+    question: Question,
+    declared: Declared,
+    linear: Picture,
+    prior: Callable[[int], nn.Module] | None,
+    order: Tensor,
+) -> Measured:
+    """On the first rows in `order`, with as many classes as the evidence is for."""
     measurement, _, left, groups = linear
     priors, start = first_values.of_measurement(linear, declared)
     given = Given(measurement, prior(len(left))) if prior else None
@@ -76,7 +124,7 @@ def measure(
     plain = Hidden(measurement, features, declared.kinds, given)
     draws, weight = plain.draws(question.rows.x), question.rows.weight
     cells = len(declared.kinds) * draws.factors.shape[-1]
-    some = torch.randperm(len(weight))[: min(CHOOSING_ROWS, max(CHOOSING_CELLS // cells, 1000))]
+    some = order[: min(CHOOSING_ROWS, max(CHOOSING_CELLS // cells, 1000))]
     sample = draws.take(some)
 
     def fit(classes: int, start: Mapping[str, Tensor]) -> Measured:
@@ -113,16 +161,20 @@ def with_treatment(
     measured: Measured, question: Question, outputs: list[Tensor], times: float
 ) -> Measured:
     """The treatment is one more witness of the factors."""
-    kind, t = question.treatment.likelihood, question.rows.t
+    t = question.rows.t
+    dose = Warped.learn(t.numpy()) if isinstance(question.treatment, Dose) else None
+    kind = dose or question.treatment.likelihood
     scales = ASSIGNING_SCALES[placing.feature_kinds(measured.hidden.measurement.curves)]
     own = torch.cat([torch.tensor([[0.0, 1.0], [2.0, 0.5]]), normal(scales * 0, scales)], 1)
-    prior = torch.cat([own] * kind.varying + [normal(torch.zeros(kind.constant), 1.5)], 1)
-    measured = measured.changed(priors=measured.hidden.measurement.priors | {ASSIGNING: prior})
+    prior = torch.cat([own] * kind.varying + [normal(torch.zeros(kind.constant), 1.0)], 1)
+    measured = measured.changed(
+        dose=dose, priors=measured.hidden.measurement.priors | {ASSIGNING: prior}
+    )
 
     def log_likelihood(sites: Sites, rows: slice) -> Tensor:
         draws = measured.draws.take(rows)
         joint = measured.hidden.log_joint(sites, draws)
-        assigned = Belief(sites, draws, joint.log_softmax(-1)).treatment(
+        assigned = Belief(sites, draws, joint.log_softmax(-1), dose).treatment(
             kind, [o[rows] for o in outputs]
         )
         worth = question.treatment_worth * ~t[rows].isnan()

@@ -11,12 +11,14 @@ from tedvae.inference.hidden.analysis import (
     analyse,
     choose,
     correlations,
+    refuse_copies,
     require_identified,
 )
 from tedvae.inference.search.question import Question
 from tedvae.likelihoods import Likelihood
 from tedvae.model.features import VERSIONS, versions
 from tedvae.model.hidden.measurement import Measurement, Proposal
+from tedvae.model.hidden.warps import Warped, scored
 
 CLEAR, MOST_DIRECT = 4.0, 8  # standard errors with which an input must act on the proxies itself
 
@@ -38,14 +40,17 @@ class Picture(NamedTuple):
     groups: dict[Any, list[Any]]
 
 
-def picture(question: Question, declared: Declared, rng: np.random.Generator) -> Picture:
+def picture(
+    question: Question, declared: Declared, warps: dict[int, Warped], rng: np.random.Generator
+) -> Picture:
     x, weight, kinds = question.rows.x, question.rows.weight.double().numpy(), declared.kinds
     logged = torch.tensor([kind.units != "standardised" and not kind.bounded for kind in kinds])
-    raw = x[:, declared.columns]
+    raw = scored(x[:, declared.columns], warps)
     raw = raw.clamp_min(0).log1p().where(logged, raw)
     centre = raw.nanmean(0)
     moments = torch.stack([centre, (raw - centre).square().nanmean(0).sqrt() + 1e-9])
     values, inputs = ((raw - moments[0]) / moments[1]).double().numpy(), question.inputs(x)
+    refuse_copies(correlations(values, weight)[0], declared.names)
     analysis, groups = _factors(values, weight, declared)
     direct, slopes = _direct(values, inputs.T.double().numpy(), weight, analysis, declared.stated)
     if direct:
@@ -66,7 +71,8 @@ def picture(question: Question, declared: Declared, rng: np.random.Generator) ->
 
     # The draws must reach further than this picture says: where the prior has long tails, and
     # where coarse proxies disagree.
-    noise = analysis.noise * np.array([2.0 if kind.discrete else 1.0 for kind in kinds])
+    limited = [j for j, warp in warps.items() if warp.floor or warp.ceiling]
+    noise = analysis.noise * [1 + (kind.discrete or j in limited) for j, kind in enumerate(kinds)]
     precision = np.linalg.inv(left) / (2.0 if len(left) == 1 else 1.1)
     doubt = np.linalg.inv(precision + (analysis.loadings.T / noise) @ analysis.loadings).diagonal()
     points, log_volume, finest = placing.points(len(left))
@@ -84,6 +90,7 @@ def picture(question: Question, declared: Declared, rng: np.random.Generator) ->
         curves=placing.plain_curves(len(left)),
         priors={},
         moments=torch.zeros(2, len(left)),
+        warps=warps,
     )
     return Picture(measurement, analysis, left, groups)
 
@@ -116,9 +123,8 @@ def _direct(
     and those slopes, (inputs, proxies)."""
     root = weight[:, None] ** 0.5
     errors = np.nan_to_num(values - analysis.scores(values) @ analysis.loadings.T) * root
-    errors[:, np.linalg.norm(errors, axis=0) < 1e-3 * weight.sum() ** 0.5] = (
-        0  # a factor's only one
-    )
+    alone = np.linalg.norm(errors, axis=0) < 1e-3 * weight.sum() ** 0.5  # a factor's only proxy
+    errors[:, alone] = 0
     free = (inputs - weight @ inputs / weight.sum()) * root
     chosen: list[int] = []
     while len(chosen) < MOST_DIRECT:

@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from tedvae.distributions import SCALAR, Derived
-from tedvae.likelihoods import Likelihood
+from tedvae.likelihoods import Likelihood, Ordinal
 from tedvae.model.hidden.measurement import AFFECTING, ASSIGNING, Draws
+from tedvae.model.hidden.warps import Warped
 from tedvae.model.sites import Sites
 
 
@@ -67,8 +68,8 @@ class Belief(Messenger):
     so an imposed treatment says nothing about the factors.
     """
 
-    def __init__(self, sites: Sites, draws: Draws, log_weights: Tensor):
-        self.sites, self.draws, self.log_weights = sites, draws, log_weights
+    def __init__(self, sites: Sites, draws: Draws, log_weights: Tensor, dose: Warped | None = None):
+        self.sites, self.draws, self.log_weights, self.dose = sites, draws, log_weights, dose
 
     def _pyro_post_sample(self, message: Any) -> None:
         if message["name"] == "t":
@@ -79,7 +80,8 @@ class Belief(Messenger):
         while not isinstance(treatment, Mixed):
             treatment = getattr(treatment, "base_dist", None) or treatment.base
         joint = treatment.joint(t.nan_to_num()).log_softmax(-1)
-        return Belief(self.sites, self.draws, joint.where(~t.isnan()[..., None], self.log_weights))
+        log_weights = joint.where(~t.isnan()[..., None], self.log_weights)
+        return Belief(self.sites, self.draws, log_weights, self.dose)
 
     def mean(self, values: Tensor) -> Tensor:
         """Of `values` that are (..., rows, any, draws)."""
@@ -90,6 +92,8 @@ class Belief(Messenger):
 
         Those average over the factors, which flattens them; a gain undoes that.
         """
+        if self.dose:
+            likelihood, raw = self.dose, [self.dose.score(raw[0])]
         count, features = likelihood.varying, self.draws.features
         sizes = [count * (2 + features.shape[-2]), likelihood.constant]
         varying, constants = self.sites[ASSIGNING].split(sizes, -1)
@@ -124,7 +128,8 @@ class Belief(Messenger):
         Only that mean is taken from the factors. If the shape of the noise came from them too, a
         skewed outcome would pull them away from their proxies.
         """
-        if likelihood.units == "standardised":
+        # An ordinal outcome's location is the mean of the scale behind its grades.
+        if likelihood.units == "standardised" or isinstance(likelihood, Ordinal):
             means = (self.weights() * self.mean(self.draws.features)[..., None, :]).sum(-1)
             return own + sum(map(torch.mul, means.unbind(-1), coded))
         added = self._added(coded)

@@ -15,6 +15,7 @@ from tedvae.model.encoders import Features
 from tedvae.model.hidden.belief import Belief
 from tedvae.model.hidden.measurement import Draws, Measurement
 from tedvae.model.hidden.prior import Classes, FactorPrior, Given
+from tedvae.model.hidden.warps import scored
 from tedvae.model.sites import Sites
 from tedvae.model.structure import Fixed
 
@@ -38,7 +39,8 @@ class Hidden(nn.Module):
     ):
         """`features` read the other covariates, and `kinds` are the proxies' likelihoods."""
         super().__init__()
-        self.fixed, self.features, self.kinds = Fixed(measurement), features, kinds
+        self.fixed, self.features = Fixed(measurement), features
+        self.kinds = [measurement.warps.get(proxy, kind) for proxy, kind in enumerate(kinds)]
         self.prior: FactorPrior = prior or Classes(measurement)
         self.groups: dict[Likelihood, list[int]] = defaultdict(list)
         for proxy, kind in enumerate(self.kinds):
@@ -68,7 +70,7 @@ class Hidden(nn.Module):
             draws = self.draws(x)
             joint = self.log_joint(sites, draws)
             pyro.factor("proxies", joint.logsumexp(-1))
-            return Belief(sites, draws, joint.log_softmax(-1))
+            return Belief(sites, draws, joint.log_softmax(-1), self.measurement.dose)
         if like is None:
             width = 1 + int(self.features.parts.value[0].covariate.max())
             like = self.typical.new_full((rows, width), torch.nan)
@@ -83,7 +85,12 @@ class Hidden(nn.Module):
         pyro.deterministic("proxies", proxies, 1)
         features = self.measurement.curves(factors, index, read)
         certain = factors.new_zeros(*shape, 1)
-        return Belief(sites, Draws(proxies, direct, index, factors, certain, features), certain)
+        return Belief(
+            sites,
+            Draws(proxies, direct, index, factors, certain, features),
+            certain,
+            self.measurement.dose,
+        )
 
     def standardised(self, factors: Tensor) -> Tensor:
         """In standard deviations from their means over the training rows."""
@@ -104,7 +111,9 @@ class Hidden(nn.Module):
     def draws(self, x: Tensor) -> Draws:
         measurement, (index, read) = self.measurement, self.context(x)
         proxies, direct = x[:, measurement.columns], read[measurement.direct].T
-        factors, log_volume = measurement.proposal(proxies, index, direct)
+        factors, log_volume = measurement.proposal(
+            scored(proxies, measurement.warps), index, direct
+        )
         features = measurement.curves(factors, index, read)
         return Draws(proxies, direct, index, factors, log_volume, features)
 
@@ -149,4 +158,6 @@ class Hidden(nn.Module):
         return total
 
     def belief(self, sites: Sites, draws: Draws) -> Belief:
-        return Belief(sites, draws, self.log_joint(sites, draws).log_softmax(-1))
+        return Belief(
+            sites, draws, self.log_joint(sites, draws).log_softmax(-1), self.measurement.dose
+        )

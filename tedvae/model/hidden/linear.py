@@ -24,7 +24,9 @@ class Linearised(Belief):
             # With a copy for each row, one backward pass gives every row's gradient.
             self.copies = {n: typical[n].expand(rows, -1).clone().requires_grad_() for n in names}
             self.central = believe(typical.replacing(self.copies))
-        super().__init__(sites, self.central.draws, self.central.log_weights.detach())
+        super().__init__(
+            sites, self.central.draws, self.central.log_weights.detach(), self.central.dose
+        )
 
     def doubt(self, coded: Sequence[Tensor]) -> Tensor:
         return self.central.doubt(coded)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tedvae.model.features import Derived
+from tedvae.model.hidden.warps import Warped
 
 # The global sites. docs/proxies.md explains them.
 MEASURING = (
@@ -84,6 +85,8 @@ class Measurement(NamedTuple):
     curves: Curves
     priors: dict[str, Tensor]  # by site, (2, size): the means and the scales of normals
     moments: Tensor  # (2, factors): the mean and the standard deviation over the training rows
+    warps: dict[int, Warped]  # by proxy, in place of a normal likelihood
+    dose: Warped | None = None  # likewise for the treatment
 
 
 class Draws(NamedTuple):
