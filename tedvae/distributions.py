@@ -1,7 +1,5 @@
 """Distributions that Pyro lacks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -37,7 +35,7 @@ class Codes(dist.Categorical):
 
 
 class Overdispersed(dist.NegativeBinomial):
-    """Pyro's takes its log gammas after broadcasting, which costs most of a pass over many draws."""
+    """Pyro's takes its log gammas after broadcasting, which is slow over many draws."""
 
     def log_prob(self, value: Tensor) -> Tensor:
         count, logits = self.total_count, self.logits

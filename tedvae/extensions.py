@@ -13,9 +13,8 @@ counted from the control, or the dose. It returns one number per row, in the out
 ('school',)
 """
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -70,7 +69,7 @@ class Extension:
     causal = True
 
     def __init__(self, function: Callable[..., Tensor], columns: Mapping[str, Hashable] = {}):
-        names = list(inspect.signature(function).parameters)
+        names = list(inspect.signature(function, annotation_format=Format.STRING).parameters)
         self.function, self.reads_t = function, "t" in names
         self.reads = {name: columns.get(name, name) for name in names if name != "t"}
 

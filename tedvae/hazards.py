@@ -1,7 +1,5 @@
 """Hazards that are constant in each piece of the time from 0 to 1."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

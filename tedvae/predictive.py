@@ -90,7 +90,7 @@ class Posterior:
         if "score noise" not in self.kept:
             blank = Read(read.x.sum(0, True).zero_(), read.values.sum(1, True).zero_())
             self.kept["score noise"] = [one - one.mean(0) for one in through_z(blank)[0]]
-        return list(map(torch.add, scores, self.kept["score noise"])), None
+        return list(map(torch.add, scores, self.kept["score noise"], strict=True)), None
 
     def _belief(self, x: Tensor, t: Tensor | None = None) -> Belief | None:
         """Of any hidden factors, for rows that were seen to get `t`."""

@@ -216,7 +216,7 @@ class Held(nn.Module):
     def forward(self) -> Distribution:
         return self.distribution
 
-    def _apply(self, function: Any, recurse: bool = True) -> "Held":
+    def _apply(self, function: Any, recurse: bool = True) -> Held:
         self.distribution = _moved(self.distribution, function)
         return self
 
@@ -253,7 +253,7 @@ def describe(prior: Any) -> str:
     prior = elementwise(prior)
     try:
         values = [f"{float(getattr(prior, name).unique()):.3g}" for name in prior.arg_constraints]
-    except (AttributeError, RuntimeError, ValueError):
+    except AttributeError, RuntimeError, ValueError:
         return repr(prior)
     return f"{type(prior).__name__}({', '.join(values)})" if values else repr(prior)
 

@@ -1,7 +1,5 @@
 """What the estimator returns, where a DataFrame alone would not do."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace

@@ -102,7 +102,7 @@ class Settings:
         return list(dict.fromkeys([*own, *self.extension_columns]))
 
     @property
-    def preset(self) -> "Preset":
+    def preset(self) -> Preset:
         return PRESETS[self.architecture]
 
     def check_settings(self) -> None:

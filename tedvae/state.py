@@ -1,7 +1,5 @@
 """A trained model with the data and the choices that it came from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any

@@ -6,8 +6,6 @@ the outcome's scores multiply: 1 for the prognosis, then a centred term for each
 is "the same whatever the treatment".
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -144,7 +144,7 @@ def _digest(source: files.Source, options: Namespace) -> str:
 def _publish(
     model: TEDVAE,
     effects: Iterable[pd.DataFrame],
-    page: "Page",
+    page: Page,
     paths: dict[str, Path],
     tables: dict[str, Path],
     options: Namespace,

@@ -84,7 +84,7 @@ def _outcome_by_arm(fit: Fit, study: Study, statistics: Statistics, draws: int) 
     for arm, members in _arms(fit, rows.t).items():
         lines: Any = y[:, members] if members.any() else []
         if survival and curves:
-            lines = list(map(KaplanMeier.of, lines, events[:, members]))
+            lines = list(map(KaplanMeier.of, lines, events[:, members], strict=True))
             functions = times.statistics(survival.horizon)
         for name, function in functions.items() if len(lines) else ():
             found[arm, name] = [float(function(line)) for line in lines]

@@ -41,7 +41,7 @@ class Compared(NamedTuple):
     left: np.ndarray  # the variances of t and of y that the covariates leave, instruments and all
 
     @classmethod
-    def of(cls, question: averages.Question) -> "Compared":
+    def of(cls, question: averages.Question) -> Compared:
         fit, study, scores, arms = question.fit, question.study, question.scores, question.arms
         if scores:
             used, y, t = scores.observed[arms].any(0), scores.y, scores.assigned[arms[1]] * 1.0

@@ -1,7 +1,5 @@
 """One column's way from the user's values to the model's numbers, and back."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Which columns are adjusted for, and as what."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

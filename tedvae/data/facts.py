@@ -1,7 +1,5 @@
 """The few things about the training rows that predictions need, and that outlive the rows."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

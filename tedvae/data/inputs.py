@@ -1,7 +1,5 @@
 """Encoded covariates as the numbers that regressions and networks read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

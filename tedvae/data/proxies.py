@@ -1,7 +1,5 @@
 """Columns that the user declared as noisy measures of hidden factors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real

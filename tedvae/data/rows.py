@@ -1,7 +1,5 @@
 """A table as tensors, in the model's units."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """Tables to tensors and back. Nothing else knows the user's units or labels."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

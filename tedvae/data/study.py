@@ -1,7 +1,5 @@
 """Encoded rows with their index and design."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The container that every simulator and loader returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -36,7 +36,7 @@ def chance(
     weight = weight / np.bincount(units)[units]
     design, groups = _design(fit, known(x), event, weight, units, without)
     if clusters is not None:
-        sums = design.new_zeros(len(design), units.max() + 1)
+        sums = design.new_zeros(len(design), int(units.max()) + 1)
         design = sums.index_add(1, torch.from_numpy(units), design) / torch.from_numpy(
             np.bincount(units)
         )

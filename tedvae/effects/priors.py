@@ -39,7 +39,7 @@ class Evidence(NamedTuple):
     @classmethod
     def of(
         cls, mean: float, sd: float, freedom: float, errors: Errors, clusters: Tensor | None
-    ) -> "Evidence":
+    ) -> Evidence:
         """With a 95% interval as wide as Student's."""
         parts = np.append(unit_sums(errors[0], clusters), errors[1])
         return cls(mean, sd * critical_value(0.95, freedom) / critical_value(0.95), parts)

@@ -4,8 +4,6 @@ The mean score is the population's mean outcome in that arm if either the predic
 weights are right. Averages, policy values and curves are all sums of scores.
 """
 
-from __future__ import annotations
-
 from copy import copy
 from functools import cached_property
 from typing import NamedTuple

@@ -95,7 +95,7 @@ class Curve(NamedTuple):
     beliefs: Sequence[priors.Belief] = ()
 
     @classmethod
-    def of(cls, question: Question, target: str, sign: int) -> "Curve":
+    def of(cls, question: Question, target: str, sign: int) -> Curve:
         scores, (control, treated) = question.scores, question.arms
         assert scores is not None
         population, counted = (

@@ -3,8 +3,6 @@
 Fitting and saving are here. The other methods are beside this file, grouped by topic.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path

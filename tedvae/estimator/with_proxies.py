@@ -16,9 +16,9 @@ class WithProxies(Fitted):
         Returns:
             By factor and proxy: the `likelihood`; the `loading`, which is how far one standard
                 deviation of the factor moves the proxy (in its own units, its normal scores, its
-                log odds or its log mean), with `loading_sd`; and the `reliability`, the share of its variance that is
-                not noise. `attrs["reliability"]` holds that of each factor's proxies together,
-                given the other covariates.
+                log odds or its log mean), with `loading_sd`; and the `reliability`, the share of
+                its variance that is not noise. `attrs["reliability"]` holds that of each factor's
+                proxies together, given the other covariates.
 
         Examples:
             >>> patients = datasets.frailty(500)

@@ -5,8 +5,6 @@ treatment, if either the hazard of censoring or that of the event is right (Rubi
 2007). Without censoring it is the outcome itself. Time runs from 0 to 1, which is the horizon.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

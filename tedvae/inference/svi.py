@@ -60,7 +60,7 @@ class Schedule:
     stride: float = 1.0  # multiplies the rate
 
     @classmethod
-    def choose(cls, settings: Settings, rows: int, least_steps: int, particles: int) -> "Schedule":
+    def choose(cls, settings: Settings, rows: int, least_steps: int, particles: int) -> Schedule:
         """By default, batches grow with the table, and every row is seen."""
         batch = min(settings.batch_size or int(np.clip(rows // 100, 256, 2048)), rows)
         per_epoch = math.ceil(rows / batch)

@@ -1,8 +1,7 @@
 """What every likelihood is, and how a user's own one meets the model's units."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from numbers import Real
@@ -79,7 +78,9 @@ class Likelihood:
     @property
     def defaults(self) -> dict[str, float]:
         """The value of each of `columns` that effects are stated for."""
-        found = inspect.signature(self.__call__).parameters if self.columns else {}
+        if not self.columns:
+            return {}
+        found = inspect.signature(self.__call__, annotation_format=Format.STRING).parameters
         for name in self.columns:
             if name not in found or not isinstance(found[name].default, Real):
                 raise TypeError(
@@ -169,7 +170,7 @@ class InUnits(Likelihood):
     defaults = property(lambda self: self.base.defaults)
 
     def __call__(self, location: Tensor, *others: Tensor, **columns: Tensor) -> Distribution:
-        raw = map(add, (self.stride * location, *others), self.shifts)
+        raw = map(add, (self.stride * location, *others), self.shifts, strict=True)
         return distributions.Standardised(self.base(*raw, **columns), self.centre, self.scale)
 
 

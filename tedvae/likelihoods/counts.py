@@ -1,7 +1,5 @@
 """Counts, and amounts with many zeros. Each may be observed over an exposure, or out of trials."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Outcomes that are recorded only between limits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass

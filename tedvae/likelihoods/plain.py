@@ -1,7 +1,5 @@
 """Likelihoods that read no other column."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Times to an event, of which some are censored."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace

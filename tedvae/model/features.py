@@ -4,8 +4,6 @@ Tensors here have one row per feature and one column per table row, so picking f
 docs/format.md states each formula: saved fits depend on them.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -55,6 +55,7 @@ def _outcome(model: Model, blueprint: Blueprint) -> Correlated | None:
         blueprint.structure.outcome.variation,
         sum(site.shape.numel() for site in bent),
         Limits(model.y_head.units.heterogeneity, low, high),
+        (*measurement.MEASURING, measurement.ASSIGNING),
     )
 
 

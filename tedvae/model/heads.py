@@ -91,7 +91,7 @@ class TreatmentHead(Head):
         scores, learned = self.read(sites, z_t, z_c)
         varying = reduce(add, scores + ([] if learned is None else [learned])).unbind(-2)
         base = self.base()
-        raw = [*map(add, varying, base), *base[len(varying) :]]
+        raw = [*map(add, varying, base, strict=False), *base[len(varying) :]]
         return hidden.treatment(self.likelihood, raw) if hidden else self.likelihood(*raw)
 
 
@@ -194,4 +194,4 @@ class OutcomeHead(Head):
 
 
 def _mixed(parts: Sequence[Tensor], weights: Sequence[Tensor]) -> Tensor:
-    return reduce(add, map(mul, parts, weights))
+    return reduce(add, map(mul, parts, weights, strict=False))

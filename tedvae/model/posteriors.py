@@ -1,7 +1,7 @@
 """q of the global sites. Each part turns standard normal noise into the values of some sites."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 from torch.special import log_ndtr, ndtr, ndtri
 
-from tedvae.model.hidden.measurement import ASSIGNING, MEASURING
 from tedvae.model.sites import Site, Sites, constrain
 from tedvae.model.structure import Fixed, Gaussian
 
@@ -77,8 +76,10 @@ class Correlated(nn.Module):
         variation: Tensor,
         own: int = 0,
         limits: Limits | None = None,
+        apart: Container[str] = (),
     ):
-        """The last `own` coordinates learn spreads of their own."""
+        """The last `own` coordinates learn spreads of their own. The sites that are `apart` are
+        no part of the location, so `gain` leaves them alone."""
         super().__init__()
         self.sites, self.start, self.limits = sites, Fixed((start, variation)), limits or Limits()
         self.effects, self.size = len(start.pull), 1 + len(start.pull) + len(start.mean)
@@ -86,9 +87,9 @@ class Correlated(nn.Module):
         self.log_spread = nn.Parameter(torch.zeros(1 + own))
         # The logarithms of its scale and its shape.
         self.weibull = nn.Parameter(torch.zeros(2)) if self.effects else None
-        self.register_buffer("gain", torch.ones(()))  # of what the location is made of
+        self.register_buffer("gain", torch.ones(()))
         sizes = torch.tensor([site.shape.numel() for site in sites])
-        others = torch.tensor([site.name in (*MEASURING, ASSIGNING) for site in sites])
+        others = torch.tensor([site.name in apart for site in sites])
         self.register_buffer("of_location", ~others.repeat_interleave(sizes), persistent=False)
 
     def forward(self, noise: Tensor) -> Drawn:

@@ -57,7 +57,7 @@ class Model(nn.Module):
     aux_t_head: TreatmentHead  # by default the same objects as t_head and y_head
     aux_y_head: OutcomeHead
 
-    def __new__(cls, *args: object, **kwargs: object) -> "Model":
+    def __new__(cls, *args: object, **kwargs: object) -> Model:
         model = super().__new__(cls)
         nn.Module.__init__(model)  # a dataclass does not call it
         return model

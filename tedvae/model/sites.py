@@ -24,17 +24,17 @@ class Sites(dict[Any, Tensor]):
         """(draws..., size), without that axis."""
         return self[name].squeeze(-2) if self[name].dim() > 1 else self[name]
 
-    def draw(self, number: int) -> "Sites":
+    def draw(self, number: int) -> Sites:
         """One of a batch of draws, as a user's sample statements expect it."""
         return Sites({name: value[number, 0] for name, value in self.items()})
 
-    def replacing(self, values: dict[str, Tensor]) -> "Sites":
+    def replacing(self, values: dict[str, Tensor]) -> Sites:
         """With other values for some sites. What is derived from the sites stays shared."""
         other = Sites(self | values)
         other.kept = self.kept
         return other
 
-    def once(self, key: Any, compute: Callable[["Sites"], Any]) -> Any:
+    def once(self, key: Any, compute: Callable[[Sites], Any]) -> Any:
         """What several networks derive from the same values."""
         if key not in self.kept:
             self.kept[key] = compute(self)
@@ -69,7 +69,7 @@ class Site(NamedTuple):
     plates: tuple = ()  # those that the user put it in
 
     @classmethod
-    def of(cls, name: str, distribution: Any, value: Tensor, plates: tuple = ()) -> "Site":
+    def of(cls, name: str, distribution: Any, value: Tensor, plates: tuple = ()) -> Site:
         if distribution.support.is_discrete:
             raise ValueError(f"The site {name!r} is discrete, and SVI needs continuous ones.")
         support = distribution.support

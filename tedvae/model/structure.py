@@ -1,7 +1,5 @@
 """What the search hands to the model: plain arrays, which a saved fit holds as they are."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn

@@ -1,7 +1,5 @@
 """What an average effect rests on: overlap, balance, no hidden confounder, and its prior."""
 
-from __future__ import annotations
-
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 

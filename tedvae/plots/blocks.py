@@ -1,7 +1,5 @@
 """The factors, and the roles of the covariates."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Training, and replicates beside the data."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt

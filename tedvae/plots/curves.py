@@ -1,7 +1,5 @@
 """Outcomes along a dose, through time, and along a hidden factor."""
 
-from __future__ import annotations
-
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 

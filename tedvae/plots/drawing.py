@@ -1,7 +1,5 @@
 """What the plots share: colours, axes, bands and safe labels."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt

@@ -1,7 +1,5 @@
 """Effects by row, by subgroup and by rank."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 

@@ -3,8 +3,6 @@
 Each section's module turns `Findings` into the plain parts of `page`, which alone knows HTML.
 """
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

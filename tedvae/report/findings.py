@@ -1,7 +1,5 @@
 """The question that a report answers, and the results that several of its sections share."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any

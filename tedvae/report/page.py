@@ -1,7 +1,5 @@
 """The parts of a page, and their HTML. The template escapes all text."""
 
-from __future__ import annotations
-
 import base64
 import io
 import re

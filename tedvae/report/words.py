@@ -56,7 +56,7 @@ class Scale(NamedTuple):
     suffix: str = ""
 
     @classmethod
-    def of(cls, spreads: Any, factor: float = 1.0, suffix: str = "") -> "Scale":
+    def of(cls, spreads: Any, factor: float = 1.0, suffix: str = "") -> Scale:
         """To two digits of the typical one of `spreads`, since further digits are noise."""
         sizes = np.abs(np.ravel(np.asarray(spreads, float))) * factor
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]

@@ -1,7 +1,5 @@
 """The kinds of value in a manifest. Each turns a value into JSON and named arrays, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -141,7 +141,7 @@ def _pack_zone(zone: dt.tzinfo | None) -> dict[str, Any] | None:
 def _is_place(name: str) -> bool:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         return False
     return True
 

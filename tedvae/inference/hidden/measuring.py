@@ -48,10 +48,10 @@ class Measured(NamedTuple):
         parts = chunks(len(self.draws.indexes))
         return torch.cat([self.belief(Sites(self.mode.values), rows).log_weights for rows in parts])
 
-    def changed(self, **changes: Any) -> "Measured":
+    def changed(self, **changes: Any) -> Measured:
         return self._replace(hidden=self.hidden.changed(**changes))
 
-    def with_curves(self, rows: Rows, pairs: Tensor) -> "Measured":
+    def with_curves(self, rows: Rows, pairs: Tensor) -> Measured:
         """With its features settled, the products in `pairs` among them."""
         draws, read = self.draws, self.hidden.context(rows.x)[1]
         share = self.log_weights().exp() * (rows.weight / rows.weight.sum())[:, None]

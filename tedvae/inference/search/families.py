@@ -1,7 +1,5 @@
 """Families of many small features that are always in a regression, and share a learned scale."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import combinations
 

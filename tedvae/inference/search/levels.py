@@ -15,7 +15,7 @@ class Intercepts(NamedTuple):
     sd: Tensor  # the posterior's, per level
     evidence: float  # the log Bayes factor against no intercepts
 
-    def zeroed(self) -> "Intercepts":
+    def zeroed(self) -> Intercepts:
         return self._replace(levels=self.levels._replace(numbers=torch.zeros_like(self.sd)))
 
     @property

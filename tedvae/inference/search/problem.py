@@ -1,7 +1,5 @@
 """A regression to solve, and its reduction to weighted least squares."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Where a regression stands, and the least-squares problem that would move it on."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 

@@ -55,7 +55,7 @@ class Equations(NamedTuple):
     gram: Tensor
 
     @classmethod
-    def of(cls, problem: Problem, solution: Solution) -> "Equations":
+    def of(cls, problem: Problem, solution: Solution) -> Equations:
         coding = problem.coding * working(problem, solution, robust=False)[1]
         design = torch.empty(sum(f.size for f in solution.families.values()), coding.shape[1])
         blocks = [

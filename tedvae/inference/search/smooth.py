@@ -27,7 +27,7 @@ class Kernels(NamedTuple):
     reads: Tensor  # the rows of the versions; not a logarithm
 
     @classmethod
-    def first(cls, reads: Tensor) -> "Kernels":
+    def first(cls, reads: Tensor) -> Kernels:
         sharpness = torch.full((2, len(reads), 1), 1.5 / len(reads) ** 0.5).log()
         sizes = torch.tensor([0.7, 0.3]).log()
         return cls(sharpness, sizes, sizes - 1, torch.zeros(()), reads)

@@ -1,7 +1,5 @@
 """q(h | x) as weighted draws, and the distributions of t and y that it implies."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from operator import add
@@ -131,7 +129,7 @@ class Belief(Messenger):
         # An ordinal outcome's location is the mean of the scale behind its grades.
         if likelihood.units == "standardised" or isinstance(likelihood, Ordinal):
             means = (self.weights() * self.mean(self.draws.features)[..., None, :]).sum(-1)
-            return own + sum(map(torch.mul, means.unbind(-1), coded))
+            return own + sum(map(torch.mul, means.unbind(-1), coded, strict=False))
         added = self._added(coded)
         if not likelihood.bounded:
             return own + (self.log_weights + added).logsumexp(-1)

@@ -57,7 +57,7 @@ class Hidden(nn.Module):
         given = self.measurement.priors.items()
         return {name: dist.Normal(*own).to_event(1) for name, own in given if own.numel()}
 
-    def changed(self, features: Features | None = None, **changes: Any) -> "Hidden":
+    def changed(self, features: Features | None = None, **changes: Any) -> Hidden:
         given = self.prior if isinstance(self.prior, Given) else None
         return Hidden(
             self.measurement._replace(**changes), features or self.features, self.kinds, given

@@ -1,7 +1,5 @@
 """What is fixed about the hidden factors before training: plain arrays, which a saved fit holds."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

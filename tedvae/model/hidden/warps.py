@@ -67,7 +67,7 @@ class Warped(Likelihood):
                 found = found.where(side * (values - knots[end]) < 0, beyond)
         return found.where(~values.isnan(), torch.nan)
 
-    def __call__(self, location: Tensor, log_scale: Tensor, *others: Tensor) -> "Bent":
+    def __call__(self, location: Tensor, log_scale: Tensor, *others: Tensor) -> Bent:
         log_slopes = torch.stack(others[: len(self.knots) - 1], -1)
         anyway = 2 * others[-1] - 3 if self.floor else torch.full_like(log_scale, -torch.inf)
         return Bent(self, location, log_scale.exp(), log_slopes, anyway)

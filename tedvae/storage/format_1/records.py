@@ -85,5 +85,5 @@ def _zoned(instants: Any, zone: str) -> pd.Index:
         return index.tz_convert(dt.timezone(span))
     try:
         return index.tz_convert(zone)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return index

@@ -23,11 +23,11 @@ class Pooled(NamedTuple):
     mean: Tensor  # (outputs, features)
     root: Tensor  # (any, outputs, features): the covariance is the sum of their outer products
 
-    def mixed(self, matrix: Tensor) -> "Pooled":
+    def mixed(self, matrix: Tensor) -> Pooled:
         """With `matrix` times the outputs."""
         return Pooled(self.basis, matrix @ self.mean, matrix @ self.root)
 
-    def scaled(self, gain: Tensor) -> "Pooled":
+    def scaled(self, gain: Tensor) -> Pooled:
         return Pooled(self.basis, self.mean * gain, self.root * gain)
 
 

@@ -14,7 +14,7 @@ class Normals(NamedTuple):
     mean: Tensor
     sd: Tensor
 
-    def shaped(self, *shape: int) -> "Normals":
+    def shaped(self, *shape: int) -> Normals:
         """(members, *shape)."""
         return Normals(*(part.unflatten(1, shape) for part in self))
 
