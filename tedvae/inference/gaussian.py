@@ -109,7 +109,7 @@ def _with_own_noise(
 
 
 def normal_equations(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    gram = inner_products(design).double()
+    gram = inner_products(design)
     gram.diagonal().mul_(1 + 1e-5)  # keeps it positive definite after rounding
     return gram, (design @ target).double()
 
@@ -183,7 +183,7 @@ def _convexity(problem: Problem, location: Tensor, design: Tensor, gain: Tensor)
     The search finds the posterior's mode. Its mean lies lower by this, which matters where events
     are rare.
     """
-    root = torch.linalg.cholesky(inner_products(design).double() + torch.eye(len(design)))
+    root = torch.linalg.cholesky(inner_products(design) + torch.eye(len(design)))
     whitened = upper_inverse(root.T).T.float() @ design
     sd = (whitened.square_().sum(0).sqrt() / gain.abs()).nan_to_num().clamp(0.05, 1)
     low, middle, high = (problem.moments(location + side * sd)[0] for side in (-1, 0, 1))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 BLOCK = 192
+SUMMED = 1024
 
 
 def _blocks(size: int) -> list[tuple[int, int]]:
@@ -27,11 +28,20 @@ def by_columns(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     return result
 
 
+def cross_products(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T`, in double precision. Single precision sums only a few columns at a time,
+    since over many its rounding would outweigh a prior."""
+    products = left.new_zeros(len(left), len(right), dtype=torch.double)
+    for one, other in zip(left.split(SUMMED, 1), right.split(SUMMED, 1), strict=True):
+        products += one @ other.T
+    return products
+
+
 def inner_products(rows: Tensor) -> Tensor:
-    """`rows @ rows.T`."""
-    products = rows.new_empty(len(rows), len(rows))
+    """`cross_products(rows, rows)`."""
+    products = rows.new_empty(len(rows), len(rows), dtype=torch.double)
     for first, end in _blocks(len(rows)):
-        products[first:end, :end] = strip = rows[first:end] @ rows[:end].T
+        products[first:end, :end] = strip = cross_products(rows[first:end], rows[:end])
         products[:first, first:end] = strip[:, :first].T
     return products
 

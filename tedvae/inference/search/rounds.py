@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tedvae.inference.search.algebra import inner_products, upper_inverse
+from tedvae.inference.search.algebra import cross_products, inner_products, upper_inverse
 from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.families import Family, additive
 from tedvae.inference.search.levels import Intercepts, fit_intercepts
@@ -65,7 +65,7 @@ class Equations(NamedTuple):
             design.split([len(values) for values, _ in blocks]), blocks, strict=True
         ):
             torch.mul(*block, out=part)
-        gram = inner_products(design).double()
+        gram = inner_products(design)
         gram.diagonal().mul_(1 + 1e-5)  # keeps it positive definite after rounding
         return cls(design, gram)
 
@@ -172,17 +172,19 @@ def _integrate_families(
         TERM_SCALE * problem.unit * gain
     )
     others[-1] = residual + gain * (solution.location - solution.offset(problem))
-    left = inner_products(others).double() / solution.dispersion
+    left = inner_products(others) / solution.dispersion
     left.diagonal()[:-1] *= 1 + 1e-5
 
     excess = equations.design[:, discount < 1] * (1 - discount[discount < 1].square()).sqrt()
-    precision = (equations.gram - excess @ excess.T) / solution.dispersion
+    precision = (equations.gram - inner_products(excess)) / solution.dispersion
     for family, span in zip(solution.families.values(), _spans(solution.families), strict=True):
         shape = len(family.outputs), len(family.values)
         block = precision[span, span].unflatten(1, shape).unflatten(0, shape)
         block.diagonal(dim1=1, dim2=3).add_(family.covariance.inverse()[..., None])
     root = upper_inverse(torch.linalg.cholesky(precision).T)
-    whitened = root.T @ (equations.design @ others.mul_(discount).T).double() / solution.dispersion
+    whitened = (
+        root.T @ cross_products(equations.design, others.mul_(discount)) / solution.dispersion
+    )
     return root, whitened, left - inner_products(whitened.T)
 
 
