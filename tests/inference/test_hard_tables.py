@@ -6,6 +6,8 @@ import pytest
 from conftest import default, fit_study
 from scipy.special import expit
 
+from tedvae import likelihoods
+
 
 def table(x, **columns):
     return pd.DataFrame(x).add_prefix("x").assign(**columns)
@@ -148,3 +150,29 @@ def test_a_dose_with_a_mass_at_zero_a_long_tail_and_a_stray_value(stray):
     for treated, control, truth in ((10, 0, 2 + np.log(11) / 2), (60, 10, np.log(61 / 11) / 2)):
         estimate = fit.ate(treated=treated, control=control)
         assert holds(estimate, truth) and estimate.sd < 0.2
+
+
+@pytest.mark.parametrize("kind", ["count", "cost", "time"])
+def test_rare_events_are_not_outliers(kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 2))
+    t = rng.binomial(1, expit(x[:, 0]))
+    wait = rng.exponential(40 * np.exp(x[:, 0] / 2))
+    y, likelihood = {
+        "count": (rng.poisson(0.025 * np.exp(-x[:, 0] / 2)), likelihoods.Poisson()),
+        "cost": ((wait < 1) * rng.gamma(2, 500, 3000), likelihoods.Hurdle()),
+        "time": (wait.clip(max=1), likelihoods.Survival(event="died", horizon=1)),
+    }[kind]
+    rows = table(x, t=t, y=y, died=wait < 1)
+    fit = default(likelihood=likelihood).fit(rows, "y", "t", covariates=["x0", "x1"])
+    expected = fit.potential_outcomes().to_numpy()[np.arange(3000), t]
+    assert abs(expected.mean() - y.mean()) < 2 * y.std() / 3000**0.5
+
+
+def test_one_huge_outcome_under_a_link_gives_no_row_an_effect():
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=(3000, 2)), rng.integers(0, 2, 3000)
+    y = np.exp(x[:, 0] / 2) * rng.gamma(2, 0.5, 3000)
+    y[np.argmax(x[:, 1] * t)] = 600
+    fit = fit_study(default(likelihood=likelihoods.Gamma()), table(x, t=t, y=y))
+    assert fit.cate()["mean"].abs().max() < 10

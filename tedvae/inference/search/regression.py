@@ -14,6 +14,7 @@ from tedvae.inference.search.levels import Intercepts
 from tedvae.inference.search.problem import Problem
 
 OUTLIER = 3.0  # standard deviations; in the search, residuals beyond it count for less
+FEW = 5  # rows
 STRONG = 3.0  # the log Bayes factor that an optional part needs
 
 
@@ -68,10 +69,17 @@ def discounts(problem: Problem, solution: Solution) -> Tensor:
 
     They are Huber's, and further out Student's, under which no one row can pay for a term. Where
     noise differs by row its tails are long, and they are Student's at once.
+
+    Under a link function every rare event lies many standard deviations out, and discounting them
+    all would drive the mean to its bound. There an outcome is huge beside the next largest few.
     """
     if problem.bounded:
         return torch.ones_like(solution.location)
-    size = problem.linearise(solution.location)[0].abs() / solution.dispersion**0.5
+    size = problem.linearise(solution.location)[0].abs()
+    if problem.linear:
+        size = size / solution.dispersion**0.5
+    else:
+        size = 2 * size / size.topk(min(FEW, len(size))).values[-1].clamp_min(1e-12)
     most = OUTLIER if problem.uneven else OUTLIER + 2
     return (OUTLIER / size).sqrt().minimum(most / size).clamp_max(1)
 
