@@ -137,14 +137,16 @@ class Derived(NamedTuple):
     coefficients: Tensor
     levels: list[Levels]
     constant: Tensor
-    limits: Tensor  # (2,): of what the links are applied to
+    limits: Tensor  # (2,) or (2, links, 1): of what the links are applied to
     links: Tensor  # each is IDENTITY, LOGISTIC, EXPONENTIAL or SQUARED_EXPONENTIAL
     moments: Tensor  # (2, links, 1): the centre and the spread that standardise each result
 
     def __call__(self, x: Tensor, versions: Tensor) -> Tensor:
         value = self.coefficients @ self.basis(versions) + self.constant
         value = sum((levels(x) for levels in self.levels), value).clamp(*self.limits)
-        linked = torch.stack([value, value.sigmoid(), value.exp(), (2 * value).exp()])[self.links]
+        value = value.expand(len(self.links), -1)
+        forms = torch.stack([value, value.sigmoid(), value.exp(), (2 * value).exp()])
+        linked = forms.take_along_dim(self.links[None, :, None], 0)[0]
         return (linked - self.moments[0]) / self.moments[1]
 
 

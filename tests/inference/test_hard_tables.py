@@ -98,6 +98,16 @@ def test_one_rich_row_does_not_invent_an_effect_but_counts_in_the_average(power)
     assert fit.ate().mean == pytest.approx(y[t == 1].mean() - y[t == 0].mean(), abs=0.25)
 
 
+@pytest.mark.parametrize("seed", [1, 5])
+def test_the_loudest_rows_get_no_sure_effect_from_their_noise(seed):
+    rng = np.random.default_rng(seed)
+    income, x = rng.lognormal(size=2000), rng.normal(size=(2000, 3))
+    t = rng.binomial(1, expit(np.log(income) / 2))
+    rows = table(x, income=income, t=t, y=income * rng.normal(1, size=2000))
+    effects = fit_study(default(), rows).cate()
+    assert (effects["mean"] / effects["sd"]).abs().max() < 3
+
+
 def test_faint_heterogeneity_is_allowed_for_though_it_is_not_found():
     rng = np.random.default_rng(8)
     x, t = rng.normal(size=(1000, 8)), rng.integers(0, 2, 1000)

@@ -22,6 +22,7 @@ from tedvae.model.features import (
 from tedvae.model.structure import Regression
 
 CLEAR = 4.5  # standard errors of a correlation with the residuals' size
+TAIL = 0.01  # the share of the rows that count as no quieter than the next
 
 
 def by_treatment(problem: Problem, residual: Tensor) -> Tensor:
@@ -35,17 +36,32 @@ def by_treatment(problem: Problem, residual: Tensor) -> Tensor:
     return ((log - problem.mean(log)) / 2).exp()
 
 
+def _sizes(problem: Problem, location: Tensor) -> Tensor:
+    size = (problem.response - location).abs()
+    size = size / by_treatment(problem, size.sqrt()).square()
+    # Some of the noise is common to all rows, or rows that never vary would decide everything.
+    # Where most outcomes are one value, such as zero, discounting loud rows discounts the signal.
+    tied = int(problem.response.unique(return_counts=True)[1].max())
+    return size + 0.1 * max(tied / max(len(size) - tied, 1), 1) * size.mean()
+
+
+def _held_out(
+    problem: Problem, solution: Solution, allowed: list[int], rng: np.random.Generator
+) -> Tensor:
+    """Each row's location by a fit to the other half of the rows. In a fit to all, the loudest
+    rows pay for terms of their own, and then pass for quiet ones."""
+    odd = torch.from_numpy(rng.permutation(len(problem.response)) % 2 == 1)
+    halves = (replace(problem, weight=problem.weight * half) for half in (odd, ~odd))
+    fits = [regress(half, allowed, [], solution.levels, rng).solution for half in halves]
+    return fits[1].location.where(odd, fits[0].location)
+
+
 def find_noise(
     problem: Problem, solution: Solution, allowed: list[int], always: bool, rng: np.random.Generator
 ) -> Derived | None:
     """The logarithm of the noise, the noise and its square, from a regression of the residuals'
     size. Unless `always`, the noise stays constant where the data shows no clear need."""
-    size = (problem.response - solution.location).abs()
-    size = size / by_treatment(problem, size.sqrt()).square()
-    # Some of the noise is common to all rows, or rows that never vary would decide everything.
-    # Where most outcomes are one value, such as zero, discounting loud rows discounts the signal.
-    tied = int(problem.response.unique(return_counts=True)[1].max())
-    size = size + 0.1 * max(tied / max(len(size) - tied, 1), 1) * size.mean()
+    size = _sizes(problem, solution.location)
     causes = torch.cat([problem.sources[allowed], solution.location[None]])
     causes = compress(causes - causes.mean(1, keepdim=True))
     causes = torch.cat([causes, causes.abs()])
@@ -55,14 +71,16 @@ def find_noise(
         return None
     sizes = replace(
         problem,
-        response=size,
+        response=_sizes(problem, _held_out(problem, solution, allowed, rng)),
         coding=problem.coding[:1],
         contrasts=torch.ones(1, 1),
         contrast_scale=torch.ones(1),
         moments=lambda log: (log.exp(), (2 * log).exp()),
     )
     found = regress(sizes, allowed, [], [], rng)
-    return derive(*found, [IDENTITY, EXPONENTIAL, SQUARED_EXPONENTIAL], tail=0.02)
+    # The square is a guard, whose slope the few loudest rows would decide alone.
+    ranges = [(TAIL, 1), (TAIL, 1), (TAIL, 1 - TAIL)]
+    return derive(*found, [IDENTITY, EXPONENTIAL, SQUARED_EXPONENTIAL], ranges=ranges)
 
 
 def noise_regression(dictionary: Dictionary, source: int, noise: Derived) -> Regression:

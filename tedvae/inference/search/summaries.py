@@ -35,13 +35,13 @@ def derive(
     links: list[int],
     without: Sequence[int] = (),
     columns: Tensor = torch.zeros(0),  # noqa: B008
-    tail: float = 0.0,
+    ranges: Sequence[tuple[float, float]] = ((0, 1),),
 ) -> Derived:
     """The posterior mean of a regression with one output, as new sources.
 
     Features that read a source of `without` are held at their means, as are the intercepts of
-    such an input's column. `columns` holds that of each input. The share `tail` of the rows at each
-    end has the value of the next one in.
+    such an input's column. `columns` holds that of each input. `ranges` are the quantiles that the
+    mean is held between, for all links or for each.
     """
     parts = [f.part for f in solution.families.values() if isinstance(f.part, Terms)]
     parts.append(term_part(problem, dictionary, solution))
@@ -57,7 +57,8 @@ def derive(
     levels = [one.levels for one in solution.levels if one.levels.column not in owners]
     value = sum((one(problem.x) for one in levels), coefficients @ basis(problem.versions))
     constant = problem.mean(solution.location - value)
-    limits = (value + constant).quantile(torch.tensor([tail, 1 - tail]))
+    shares = torch.tensor(ranges, dtype=value.dtype).T.flatten()
+    limits = (value + constant).quantile(shares).view(2, -1, 1)
     return _standardised(
         problem, basis, coefficients, levels, constant, limits, torch.tensor(links)
     )
