@@ -17,11 +17,10 @@ from tedvae.model.features import (
     SQUARED_EXPONENTIAL,
     Basis,
     Derived,
-    compress,
 )
 from tedvae.model.structure import Regression
 
-CLEAR = 4.5  # standard errors of a correlation with the residuals' size
+CLEAR = 4.5  # standard errors by which the residuals' size must differ between rows
 TAIL = 0.01  # the share of the rows that count as no quieter than the next
 
 
@@ -45,6 +44,16 @@ def _sizes(problem: Problem, location: Tensor) -> Tensor:
     return size + 0.1 * max(tied / max(len(size) - tied, 1), 1) * size.mean()
 
 
+def _widest_gap(values: Tensor, cause: Tensor) -> float:
+    """Between the means of `values` on the two sides of any cut of `cause`, in standard errors.
+    Unlike a correlation, it shows a small group."""
+    ordered, order = cause.sort()
+    below = torch.arange(1, len(cause))
+    sums = (values - values.mean())[order].cumsum(0)[:-1] * (ordered.diff() > 0)
+    errors = (below * (1 - below / len(cause))).sqrt() * values.std()
+    return float((sums / errors).nan_to_num().abs().max())
+
+
 def _held_out(
     problem: Problem, solution: Solution, allowed: list[int], rng: np.random.Generator
 ) -> Tensor:
@@ -61,13 +70,10 @@ def find_noise(
 ) -> Derived | None:
     """The logarithm of the noise, the noise and its square, from a regression of the residuals'
     size. Unless `always`, the noise stays constant where the data shows no clear need."""
-    size = _sizes(problem, solution.location)
-    causes = torch.cat([problem.sources[allowed], solution.location[None]])
-    causes = compress(causes - causes.mean(1, keepdim=True))
-    causes = torch.cat([causes, causes.abs()])
-    centred = causes - causes.mean(1, keepdim=True), size.log() - size.log().mean()
-    clearest = torch.cosine_similarity(*centred, 1).abs().max() * problem.weight.sum().sqrt()
-    if clearest < CLEAR and not always:
+    log_size = _sizes(problem, solution.location).log()
+    causes = [*problem.sources[allowed], solution.location]
+    gaps = (_widest_gap(log_size, c) for one in causes for c in (one, (one - one.median()).abs()))
+    if not always and max(gaps) * problem.weight.mean().sqrt() < CLEAR:
         return None
     sizes = replace(
         problem,

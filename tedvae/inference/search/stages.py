@@ -14,6 +14,7 @@ from tedvae.inference.search.noise import find_noise, noise_regression
 from tedvae.inference.search.outcome import refine_outcome
 from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import Solved
+from tedvae.inference.search.rounds import Round, improve
 from tedvae.inference.search.summaries import side_by_side, summarise
 from tedvae.model.features import VERSIONS
 from tedvae.model.structure import Structure
@@ -50,16 +51,18 @@ def search(
     )
     guards += [s for s in question.declared_as(roles.CONFOUNDER) if question.inputs.code[s] < 0]
 
-    home, noise = 2 if dims[2] >= size else 1, None
-    if noise_varies is not False and dims[home] > size:
-        noise = find_noise(survey.problem, survey.solution, allowed, bool(noise_varies), rng)
+    home, uneven = 2 if dims[2] >= size else 1, None
+    if survey.problem.linear or noise_varies is not False:
+        uneven = find_noise(survey.problem, survey.solution, allowed, bool(noise_varies), rng)
+    noise = uneven if noise_varies is not False and dims[home] > size else None
     sources = sources._replace(derived=derived + ([noise] if noise else []))
     versions = question.versions(sources)
-    problem = survey.problem.reading(versions)
+    problem = even = survey.problem.reading(versions)
+    if uneven:
+        profile = uneven(problem.x, survey.problem.versions)[0] * uneven.moments[1, 0]
+        problem = replace(problem, noise=profile.exp(), uneven=True)
     if noise:
         log_noise, scale, variance = range(count + len(derived), len(problem.sources))
-        profile = (problem.sources[log_noise] * noise.moments[1, 0]).exp()
-        problem = replace(problem, noise=profile, uneven=True)
         # Effects often grow with the noise. And weighting by the inverse of a variance, beside a
         # slope on it, leaves each arm's plain mean right.
         allowed, guards = [*allowed, scale], [*guards, variance]
@@ -71,6 +74,9 @@ def search(
         question.categories,
         rng,
     )
+    if uneven and not noise:  # the model's noise is even, but loud rows must not choose its terms
+        solution = improve(even, *outcome[1:], rng, [Round(0, learns=False)] * 2)
+        outcome = Solved(even, outcome.dictionary, solution)
 
     room = list(dims)
     room[home] -= size + bool(noise)
