@@ -108,6 +108,16 @@ def test_the_loudest_rows_get_no_sure_effect_from_their_noise(seed):
     assert (effects["mean"] / effects["sd"]).abs().max() < 3
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_small_loud_group_gets_no_sure_effect(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(2000, 4))
+    t = rng.binomial(1, expit(x[:, 0] / 2))
+    y = x[:, 0] + rng.normal(size=2000) * np.where(x[:, 1] > 2.3, 15, 1)
+    effects = fit_study(default(), table(x, t=t, y=y)).cate()
+    assert (effects["mean"] / effects["sd"]).abs().max() < 3
+
+
 def test_faint_heterogeneity_is_allowed_for_though_it_is_not_found():
     rng = np.random.default_rng(8)
     x, t = rng.normal(size=(1000, 8)), rng.integers(0, 2, 1000)
@@ -177,6 +187,15 @@ def test_rare_events_are_not_outliers(kind):
     fit = default(likelihood=likelihood).fit(rows, "y", "t", covariates=["x0", "x1"])
     expected = fit.potential_outcomes().to_numpy()[np.arange(3000), t]
     assert abs(expected.mean() - y.mean()) < 2 * y.std() / 3000**0.5
+
+
+def test_a_handful_of_deaths_leaves_the_others_alive():
+    rng = np.random.default_rng(0)
+    x, t, days = rng.normal(size=(2000, 4)), rng.integers(0, 2, 2000), np.full(2000, 200.0)
+    days[:8] = rng.uniform(0, 150, 8)
+    model = default(likelihood=likelihoods.Survival(event="died", horizon=150))
+    fit = fit_study(model, table(x, t=t, y=days, died=days < 200))
+    np.testing.assert_allclose(fit.potential_outcomes().mean(), days.clip(max=150).mean(), atol=2)
 
 
 def test_one_huge_outcome_under_a_link_gives_no_row_an_effect():

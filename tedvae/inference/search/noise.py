@@ -40,8 +40,7 @@ def _sizes(problem: Problem, location: Tensor) -> Tensor:
     size = size / by_treatment(problem, size.sqrt()).square()
     # Some of the noise is common to all rows, or rows that never vary would decide everything.
     # Where most outcomes are one value, such as zero, discounting loud rows discounts the signal.
-    tied = int(problem.response.unique(return_counts=True)[1].max())
-    return size + 0.1 * max(tied / max(len(size) - tied, 1), 1) * size.mean()
+    return size + 0.1 * max(len(size) / max(problem.untied, 1) - 1, 1) * size.mean()
 
 
 def _widest_gap(values: Tensor, cause: Tensor) -> float:

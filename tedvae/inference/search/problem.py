@@ -38,6 +38,7 @@ class Problem:
     uneven: bool = False  # whether it does so by covariates too, and not only by treatment
     exact: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None  # in place of `linearise`
     step: float | None = None  # in place of `unit`
+    events: int | None = None  # in place of `untied`
 
     @classmethod
     def pose(
@@ -110,6 +111,19 @@ class Problem:
         mean = self.mean(self.response)
         step = self._locate(mean + self.mean((self.response - mean).square()).sqrt()) - self.centre
         return min(max(step, 0.01), 1.0)
+
+    @cached_property
+    def untied(self) -> int:
+        """How many rows lack the commonest response, such as zero."""
+        if self.events is not None:
+            return self.events
+        return len(self.response) - int(self.response.unique(return_counts=True)[1].max())
+
+    @cached_property
+    def plain_dispersion(self) -> float:
+        """Around a constant location."""
+        residual = self.linearise(torch.full_like(self.response, self.centre))[0]
+        return float(self.mean(residual.square()))
 
     def linearise(self, location: Tensor) -> tuple[Tensor, Tensor]:
         """Pearson residuals at `location`, and how fast each falls as the location rises."""

@@ -45,8 +45,7 @@ class Solution:
     @classmethod
     def constant(cls, problem: Problem, dictionary: Dictionary, chains: int) -> Solution:
         location = torch.full_like(problem.response, problem.centre)
-        squares = problem.linearise(location)[0].square()
-        dispersion = float(problem.mean(squares)) if problem.dispersed else 1.0
+        dispersion = problem.plain_dispersion if problem.dispersed else 1.0
         families = {"intercept": intercepts(problem, dictionary)}
         return cls(families, [[] for _ in range(chains)], location, dispersion)
 
@@ -79,7 +78,8 @@ def discounts(problem: Problem, solution: Solution) -> Tensor:
     if problem.linear:
         size = size / solution.dispersion**0.5
     else:
-        size = 2 * size / size.topk(min(FEW, len(size))).values[-1].clamp_min(1e-12)
+        few = min(FEW, 1 + problem.untied // FEW)
+        size = 2 * size / size.topk(few).values[-1].clamp_min(1e-12)
     most = OUTLIER if problem.uneven else OUTLIER + 2
     return (OUTLIER / size).sqrt().minimum(most / size).clamp_max(1)
 

@@ -18,8 +18,9 @@ def of_times(problem: Problem, follow_up: FollowUp) -> Problem:
     value, variance = (torch.from_numpy(part).float() for part in follow_up.completed(hazards))
     share = hazards.area().float().clamp(1e-4, 1 - 1e-4)
     noise = (variance / (share * (1 - share))).sqrt()
+    events = int((follow_up.event & (follow_up.time < 1)).sum())
     # A row that outlasts heavy censoring has a huge pseudo-outcome, so there can be outliers.
-    problem = replace(problem, bounded=False, step=problem.unit)
+    problem = replace(problem, bounded=False, step=problem.unit, events=events)
     return replace(problem, response=value, noise=noise, moments=_share_moments)
 
 

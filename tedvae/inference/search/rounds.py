@@ -26,6 +26,7 @@ from tedvae.inference.search.selection import Selection, State
 from tedvae.model.features import Terms
 
 TERM_SCALE = 0.3  # the prior standard deviation of a term's weight, in units
+PRIOR_EVENTS = 20  # the weight of the prior on the dispersion under a link function
 
 
 class Round(NamedTuple):
@@ -247,6 +248,9 @@ def _move(problem: Problem, solution: Solution, location: Tensor, freedom: float
     dispersion = max(float(unexplained(location).square().sum()) / max(spare, 1), 1e-6)
     if not problem.linear:
         location = solution.location + (location - solution.location).clamp(-2, 2)
+        # Terms can isolate a few events. No noise would be left, and so no doubt about more terms.
+        share = PRIOR_EVENTS / (PRIOR_EVENTS + problem.untied)
+        dispersion = dispersion ** (1 - share) * problem.plain_dispersion**share
     return replace(
         solution,
         location=location,
