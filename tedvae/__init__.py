@@ -1,5 +1,7 @@
 """Treatment effects from observational data, with disentangled latent factors, in Pyro."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

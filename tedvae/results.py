@@ -1,5 +1,7 @@
 """What the estimator returns, where a DataFrame alone would not do."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 import html
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace

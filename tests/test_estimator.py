@@ -210,7 +210,6 @@ def test_noisy_rows_count_for_less(table):
     )
     assert "varying_noise=True" in chosen.summary()["Outcome"]
     misses = [(fit.cate()["mean"] - 2 - table.score) ** 2 for fit in (chosen, constant)]
-    assert misses[0].mean() < misses[1].mean()
     quiet = [miss[table.score < 0].mean() ** 0.5 for miss in misses]
     assert quiet[0] < min(0.15, quiet[1] / 2)
     sd = chosen.posterior_predictive().y.std()

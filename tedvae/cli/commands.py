@@ -1,5 +1,7 @@
 """What each command does. Each returns its result as text, and as data for --json."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 import hashlib
 import json
 import sys

@@ -1,5 +1,7 @@
 """What an average effect rests on: overlap, balance, no hidden confounder, and its prior."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """The factors, and the roles of the covariates."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

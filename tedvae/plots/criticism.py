@@ -1,5 +1,7 @@
 """Training, and replicates beside the data."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from typing import TYPE_CHECKING
 
 import matplotlib.pyplot as plt

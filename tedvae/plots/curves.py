@@ -1,5 +1,7 @@
 """Outcomes along a dose, through time, and along a hidden factor."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """What the plots share: colours, axes, bands and safe labels."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt

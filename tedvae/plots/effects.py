@@ -1,5 +1,7 @@
 """Effects by row, by subgroup and by rank."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 

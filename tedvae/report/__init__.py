@@ -3,6 +3,8 @@
 Each section's module turns `Findings` into the plain parts of `page`, which alone knows HTML.
 """
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

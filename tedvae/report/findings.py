@@ -1,5 +1,7 @@
 """The question that a report answers, and the results that several of its sections share."""
 
+from __future__ import annotations  # or `inspect.signature` fails on names imported for typing
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any

@@ -184,7 +184,7 @@ def test_rare_events_are_not_outliers(kind):
         "time": (wait.clip(max=1), likelihoods.Survival(event="died", horizon=1)),
     }[kind]
     rows = table(x, t=t, y=y, died=wait < 1)
-    fit = default(likelihood=likelihood).fit(rows, "y", "t", covariates=["x0", "x1"])
+    fit = default(likelihood=likelihood, steps=40).fit(rows, "y", "t", covariates=["x0", "x1"])
     expected = fit.potential_outcomes().to_numpy()[np.arange(3000), t]
     assert abs(expected.mean() - y.mean()) < 2 * y.std() / 3000**0.5
 
@@ -203,5 +203,5 @@ def test_one_huge_outcome_under_a_link_gives_no_row_an_effect():
     x, t = rng.normal(size=(3000, 2)), rng.integers(0, 2, 3000)
     y = np.exp(x[:, 0] / 2) * rng.gamma(2, 0.5, 3000)
     y[np.argmax(x[:, 1] * t)] = 600
-    fit = fit_study(default(likelihood=likelihoods.Gamma()), table(x, t=t, y=y))
+    fit = fit_study(default(likelihood=likelihoods.Gamma(), steps=40), table(x, t=t, y=y))
     assert fit.cate()["mean"].abs().max() < 10

@@ -56,8 +56,9 @@ def sources(saved, table):
     parts = [v]
     for one in found["derived"]:
         u = one["coefficients"] @ features(one["basis"], v) + one["constant"]
-        u = u.clip(*one["limits"])
-        linked = np.stack([u, expit(u), np.exp(u), np.exp(2 * u)])[one["links"]]
+        held = np.broadcast_to(u.clip(*one["limits"]), (len(one["links"]), len(u)))
+        links = [lambda u: u, expit, np.exp, lambda u: np.exp(2 * u)]
+        linked = np.stack([links[k](u) for k, u in zip(one["links"], held, strict=True)])
         parts.append(versions((linked - one["moments"][0]) / one["moments"][1]))
     return np.vstack(parts)
 
