@@ -1,14 +1,15 @@
-import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
 import torch
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from tedvae import TEDVAE, datasets
+from tedvae import TEDVAE, datasets, pipeline
 
-matplotlib.use("Agg")
+plt.switch_backend("Agg")
 torch.set_num_threads(1)  # the tests run in parallel
 threadpool_limits(1)
 
@@ -61,3 +62,14 @@ def blocks():
 @pytest.fixture(scope="session")
 def blocks_fit(blocks):
     return fit_study(default(), blocks[0].frame)
+
+
+@pytest.fixture
+def as_in_a_notebook(tmp_path, monkeypatch):
+    """An empty folder, fits of a few steps, and global state that is put back afterwards."""
+    effort = pipeline._effort
+    monkeypatch.setattr(pipeline, "_effort", lambda fit: (10, effort(fit)[1]))
+    monkeypatch.chdir(tmp_path)
+    with pyro.get_param_store().scope(), torch.random.fork_rng([]), plt.rc_context():
+        yield
+    plt.close("all")

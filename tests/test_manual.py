@@ -10,7 +10,6 @@ from importlib import import_module
 
 import joblib
 import manual
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pyro
@@ -34,8 +33,8 @@ FITS = {}
 
 
 @pytest.fixture(autouse=True)
-def notebook(tmp_path, monkeypatch):
-    """An empty folder, and one training for all the examples that ask for the same fit."""
+def shared_fits(as_in_a_notebook, monkeypatch):
+    """One training for all the examples that ask for the same fit."""
     train = TEDVAE.fit
 
     @functools.wraps(train)
@@ -52,10 +51,6 @@ def notebook(tmp_path, monkeypatch):
         return self
 
     monkeypatch.setattr(TEDVAE, "fit", fit)
-    monkeypatch.chdir(tmp_path)
-    with pyro.get_param_store().scope(), torch.random.fork_rng([]):
-        yield
-    plt.close("all")
 
 
 def form(output):

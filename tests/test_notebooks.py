@@ -1,25 +1,19 @@
-"""Every notebook runs, in a quick mode: each fit takes only a few steps."""
+"""Every notebook's code runs, in a quick mode: each fit takes only a few steps."""
 
+import json
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
-QUICK = """
-import graphviz, tedvae.pipeline
-effort = tedvae.pipeline._effort
-tedvae.pipeline._effort = lambda fit: (10, effort(fit)[1])
-del graphviz.jupyter_integration.JupyterIntegration._repr_mimebundle_  # drawing needs `dot`
-"""
 
 
+@pytest.mark.usefixtures("as_in_a_notebook")
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_notebook_runs_and_is_committed_with_outputs(path, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    notebook = nbformat.read(path, 4)
-    kinds = {output.output_type for cell in notebook.cells for output in cell.get("outputs", [])}
+def test_notebook_runs_and_is_committed_with_outputs(path):
+    cells = [c for c in json.loads(path.read_bytes())["cells"] if c["cell_type"] == "code"]
+    kinds = {output["output_type"] for cell in cells for output in cell["outputs"]}
     assert kinds and "error" not in kinds
-    notebook.cells.insert(0, nbformat.v4.new_code_cell(QUICK))
-    NotebookClient(notebook, timeout=300).execute()
+    names = {"__name__": "__main__"}
+    for number, cell in enumerate(cells, 1):
+        exec(compile("".join(cell["source"]), f"{path.name}, cell {number}", "exec"), names)
