@@ -79,7 +79,7 @@ def loo(group, case, method, data):
         arviz.loo(fit.to_arviz(draws=400), pointwise=True),
     )
     return {
-        "loo_bias": float(result.loo_i.mean()) - truth,
+        "loo_bias": float(result.elpd_i.mean()) - truth,
         "folds_bias": fit.elpd().pointwise.mean() - truth,
         "pareto_k_above_0.7": float((result.pareto_k > 0.7).mean()),
     }
