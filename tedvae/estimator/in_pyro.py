@@ -148,7 +148,7 @@ class InPyro(Fitted):
                 of the last two.
 
         Returns:
-            An InferenceData, or a DataTree under ArviZ 1.x.
+            A DataTree.
 
         Examples:
             >>> fit.to_arviz(new).posterior["average_effect"].mean()
