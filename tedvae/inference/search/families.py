@@ -93,11 +93,15 @@ def intercepts(problem: Problem, dictionary: Dictionary) -> Family:
 
 
 def guards(
-    problem: Problem, dictionary: Dictionary, sources: list[int], outputs: list[int]
+    problem: Problem,
+    dictionary: Dictionary,
+    sources: list[int],
+    outputs: list[int],
+    sd: float = 0.5,
 ) -> Family:
-    """Slopes that are not shrunk, because shrinking them would leave a bias."""
+    """Slopes that are not shrunk, because shrinking them would leave a bias. `sd` is in units."""
     family = Family.of(problem, dictionary.slopes(sources), outputs=outputs)
-    variance = torch.full((len(outputs),), problem.unit**2 / 4).double()
+    variance = torch.full((len(outputs),), (sd * problem.unit) ** 2).double()
     return replace(
         family, contrasts=torch.eye(len(outputs)).double(), variance=variance, expected=None
     )

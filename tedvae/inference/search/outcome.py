@@ -86,9 +86,9 @@ def refine_outcome(
     solution = solution.adding({"guards": families.guards(problem, dictionary, unshrunk[0], [0])})
     if unshrunk[1]:
         effects = [*range(1, len(problem.coding))]
-        solution = solution.adding(
-            {"effect guards": families.guards(problem, dictionary, unshrunk[1], effects)}
-        )
+        # Wider than the others: only the loudest rows inform it, and they count least.
+        wide = families.guards(problem, dictionary, unshrunk[1], effects, sd=1.0)
+        solution = solution.adding({"effect guards": wide})
 
     def add_smooth(
         solution: Solution, kernels: Kernels, steps: int, held: tuple[str, ...]
