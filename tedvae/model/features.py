@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 VERSIONS = 4  # of each source: see `versions`
-DEPTH = 3  # the most units that a term multiplies
 IDENTITY, LOGISTIC, EXPONENTIAL, SQUARED_EXPONENTIAL = range(4)
 
 

@@ -67,7 +67,7 @@ def test_the_term_sampler_agrees_with_exact_enumeration(rng):
 
     sets = np.array(list(product([0, 1], repeat=5)))
     mass = np.exp([log_posterior(np.flatnonzero(one)) for one in sets])
-    chain, seen = Selection(gram, log_odds, []), np.zeros(5)
+    chain, seen = Selection(gram, log_odds, np.zeros((5, 5)), []), np.zeros(5)
     for _ in range(6000):
         chain.sweep(rng)
         seen[chain.chosen] += 1

@@ -42,7 +42,7 @@ def survey_outcome(
 
     first = replace(Solution.constant(problem, dictionary, chains), levels=levels)
     additive = run(first.adding(families.additive(problem, dictionary, categories)), SOLVE, SOLVE)
-    solution = run(additive, *[DRAW] * 3, *[DRAW._replace(optional=True)] * 7)
+    solution = run(additive, *[DRAW] * 3, *[DRAW._replace(optional=True)] * 17)
     if not problem.linear:  # a link function already bends the scores, and so ties the sources
         return Solved(problem, dictionary, solution)
 

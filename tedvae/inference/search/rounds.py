@@ -14,6 +14,7 @@ from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.families import Family, additive
 from tedvae.inference.search.levels import Intercepts, fit_intercepts
 from tedvae.inference.search.problem import Problem
+from tedvae.inference.search.proposals import propose
 from tedvae.inference.search.regression import (
     Chosen,
     Solution,
@@ -23,6 +24,7 @@ from tedvae.inference.search.regression import (
     working,
 )
 from tedvae.inference.search.selection import Selection, State
+from tedvae.inference.search.term_prior import TermPrior
 from tedvae.model.features import Terms
 
 TERM_SCALE = 0.3  # the prior standard deviation of a term's weight, in units
@@ -90,7 +92,8 @@ def improve(
             residual, gain = working(problem, solution)
             learned = (name for name, f in solution.families.items() if f.expected is not None)
             absorbed = sum(solution.fitted.get(name, 0) for name in learned) * (number % 2 == 0)
-            pool = dictionary.propose(solution.chains, residual + gain * absorbed, gain, rng)
+            prior = TermPrior(dictionary, solution.chains)
+            pool = propose(prior, residual + gain * absorbed, gain, rng)
         solution = _round(Solved(problem, dictionary, solution), equations, pool, plan, rng)
         misfits.append(_misfit(problem, solution))
     dictionary.release()
@@ -203,8 +206,9 @@ def draw_terms(
     rng: np.random.Generator,
 ) -> Drawn:
     position = {term: number for number, term in enumerate(pool)}
-    log_odds = dictionary.log_odds(pool, current)
-    chains = [Selection(gram, log_odds, [position[term] for term in terms]) for terms in current]
+    prior = TermPrior(dictionary, current)
+    odds = prior.fresh(pool), prior.branching(pool, pool)
+    chains = [Selection(gram, *odds, [position[term] for term in terms]) for terms in current]
     states = [] if sweeps else [chain.state() for chain in chains]
     for sweep in range(sweeps):
         for chain in chains:

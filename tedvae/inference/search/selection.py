@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tedvae.inference.search.term_prior import log_gain
+
 
 class State(NamedTuple):
     """A set of terms, and the normal posterior of their weights."""
@@ -22,8 +24,12 @@ class Selection:
     candidates, or empties it; so one Gibbs move adds, drops or swaps.
     """
 
-    def __init__(self, gram: np.ndarray, log_odds: np.ndarray, chosen: list[int]):
-        self.gram, self.log_odds, self.chosen = gram, log_odds, list(chosen)
+    def __init__(
+        self, gram: np.ndarray, log_odds: np.ndarray, branching: np.ndarray, chosen: list[int]
+    ):
+        """`log_odds` and `branching` are the candidates' prior: see `TermPrior`."""
+        self.gram, self.log_odds, self.branching = gram, log_odds, branching
+        self.chosen = list(chosen)
         self.slots = min(2 * len(chosen) + 15, max(len(chosen), 120))
         self.covariance = np.linalg.inv(gram[np.ix_(chosen, chosen)] + np.eye(len(chosen)))
         self.projection = self.covariance @ gram[chosen]  # (terms, candidates + 1)
@@ -55,7 +61,7 @@ class Selection:
         others = [term for other, term in enumerate(self.chosen) if other != slot]
         precision = np.maximum(size, 0) + 1
         log_odds = (fit**2 / precision - np.log(precision)) / 2
-        log_odds[:-1] += self.log_odds
+        log_odds[:-1] += self.log_odds + log_gain(self.branching[others].sum(0), len(others))
         log_odds[-1] = math.log(self.slots - len(others))  # a term could sit in any free slot
         log_odds[others] = -np.inf
         return np.exp(np.maximum(log_odds - log_odds.max(), -200)).cumsum()
