@@ -8,6 +8,9 @@ import pandas as pd
 from scipy.special import expit
 from scipy.stats import norm
 
+from benchmarks.broad.functions import network, process, trees
+from benchmarks.broad.simulated import confounded, correlated
+
 
 @dataclass(frozen=True)
 class Study:
@@ -139,6 +142,14 @@ def dose_with_zeros(rng, rows=1000):
     return Study(frame(x, t=t, y=y), 2.1, contrast={"treated": 10, "control": 0})
 
 
+def follows_prognosis(rng, surface, rows=1000):
+    """The treatment follows a prognosis that `rows` cannot teach in full."""
+    x = correlated(rows, 12, rng, neighbours=0.3)
+    untreated = 1.5 * surface(x[:, :8], rng)
+    t = confounded(untreated, x, rng)
+    return Study(frame(x, t=t, y=untreated + t + rng.normal(size=rows)), 1)
+
+
 def weak_confounders(rng, count, link, rows=1000):
     """`count` covariates move the treatment; together they move y by `link` sds of its noise."""
     x = rng.normal(size=(rows, count + 3))
@@ -154,22 +165,35 @@ SWEEP = {
     for count in (1, 5, 20)
     for link in (0, 0.08, 0.2, 0.8)
 }
-DESIGNS = {
-    design.__name__: design
-    for design in (
-        confounding,
-        many_levels,
-        numbered_sites,
-        confounding_clusters,
-        cluster_trial,
-        sampling_weights,
-        case_control_weights,
-        missing_outcomes,
-        repeated_rows,
-        skewed_spending,
-        huge_outcomes,
-        huge_confounder,
-        weak_overlap,
-        dose_with_zeros,
-    )
-} | SWEEP
+INTRICATE = {
+    f"follows_{name}": partial(follows_prognosis, surface=surface)
+    for name, surface in {
+        "deep_trees": partial(trees, count=2, depth=4),
+        "shallow_trees": partial(trees, count=10, depth=2),
+        "network": partial(network, layers=(16, 16)),
+        "process": partial(process, length=2.5, smoothness=2.5),
+    }.items()
+}
+DESIGNS = (
+    {
+        design.__name__: design
+        for design in (
+            confounding,
+            many_levels,
+            numbered_sites,
+            confounding_clusters,
+            cluster_trial,
+            sampling_weights,
+            case_control_weights,
+            missing_outcomes,
+            repeated_rows,
+            skewed_spending,
+            huge_outcomes,
+            huge_confounder,
+            weak_overlap,
+            dose_with_zeros,
+        )
+    }
+    | INTRICATE
+    | SWEEP
+)

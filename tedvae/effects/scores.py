@@ -14,6 +14,7 @@ import torch
 from tedvae.data.study import Study
 from tedvae.effects import predictions
 from tedvae.effects.readings import readings
+from tedvae.effects.rows import missed_confounding
 from tedvae.effects.sampling import assigned_whole, shares
 from tedvae.state import Fit
 
@@ -53,7 +54,7 @@ class Scores:
     def with_outcome(self, y: np.ndarray, outcomes: predictions.Outcomes) -> Scores:
         """The same rows and weights, for another outcome and its predictions."""
         other = copy(self)
-        other.y, other.outcomes = y, outcomes
+        other.y, other.outcomes, other.missed = y, outcomes, np.zeros_like(outcomes.mean)
         for derived in ("residuals", "caused"):
             vars(other).pop(derived, None)
         return other
@@ -72,6 +73,12 @@ class Scores:
         """Against what each row would have had, given its own treatment too."""
         draws = self.outcomes.deviations.shape[1]
         return predictions.bias(self.fit, self.study, draws, self.study.rows.t)
+
+    @cached_property
+    def missed(self) -> np.ndarray:
+        """The weights cannot mend it: the treatment's regression has missed it too."""
+        arms = torch.arange(len(self.assigned)).float()
+        return missed_confounding(self.fit, self.study.rows.x, arms)
 
     @cached_property
     def caused(self) -> np.ndarray:
@@ -162,17 +169,17 @@ class Scores:
     def unbalanced(
         self, population: Population, counted: np.ndarray, groups: np.ndarray
     ) -> np.ndarray:
-        """(draws, groups): how each group's sum of `counted` times the scores varies over draws.
+        """(draws + 1, groups): how each group's sum of `counted` times the scores may be off.
 
         `counted` is (arms, rows) or (arms, 1). The squares sum to the posterior variance, which is
-        small unless balance fails and the outcome model must extrapolate.
+        small unless balance fails and the outcome model must extrapolate. The last is `missed`.
         """
         gaps = counted * population.share * (population.member - population.ratio)
         sums = self._weighted_draws(self.outcomes.deviations, gaps, groups)
+        member = counted * population.share * population.member
         if self.bias:
-            member = counted * population.share * population.member
             sums -= self._weighted_draws(self.bias.deviations, member, groups)
-        return sums
+        return np.vstack([sums, np.bincount(groups, (member * self.missed).sum(0))])
 
     def relearned(
         self, population: Population, counted: np.ndarray, groups: np.ndarray
@@ -181,7 +188,8 @@ class Scores:
         in the outcome model too, and the product of the two sets of draws is that covariance."""
         trained = predictions.sources(self.fit, self.study) >= 0
         weights = counted * population.share * population.ratio * trained * (not self.by_design)
-        return self._weighted_draws(self.outcomes.deviations, weights, groups)
+        sums = self._weighted_draws(self.outcomes.deviations, weights, groups)
+        return np.pad(sums, [(0, 1), (0, 0)])
 
     def _weighted_draws(
         self, deviations: torch.Tensor, weights: np.ndarray, groups: np.ndarray

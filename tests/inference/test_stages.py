@@ -12,7 +12,7 @@ from tedvae.data.inputs import Inputs
 from tedvae.data.rows import Rows
 from tedvae.inference import gaussian
 from tedvae.inference.search import assignment, families, roles, smooth
-from tedvae.inference.search.dictionary import Dictionary
+from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.factors import find_sources, measurement_errors
 from tedvae.inference.search.index import fit_index
 from tedvae.inference.search.levels import fit_intercepts, levels_of
@@ -23,6 +23,7 @@ from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import Solution, evidence
 from tedvae.inference.search.rounds import SOLVE, Round, improve
 from tedvae.inference.search.selection import Selection
+from tedvae.inference.search.term_prior import TermPrior
 from tedvae.isolation import isolated
 from tedvae.model.features import VERSIONS, versions
 from tedvae.treatments import Arms, Dose
@@ -75,6 +76,31 @@ def test_the_term_sampler_agrees_with_exact_enumeration(rng):
     chosen = chain.state().terms
     exact = np.linalg.solve(gram[np.ix_(chosen, chosen)] + np.eye(len(chosen)), gram[chosen, -1])
     np.testing.assert_allclose(chain.state().mean, exact, atol=1e-6)
+
+
+def test_a_branch_pays_only_for_the_cuts_that_its_stem_lacks(rng):
+    x, t = rng.normal(size=(200, 4)), rng.integers(0, 2, 200)
+    problem = outcome_problem(x, t, rng.normal(size=200))
+    dictionary = Dictionary(problem, range(4))
+    a, b, c, d = (dictionary.find("step", [source])[10] for source in range(4))
+    across = int(dictionary.opposite[b])
+    sides = dictionary.terms([(b,), (across,)])(problem.versions)
+    torch.testing.assert_close(sides.sum(0), torch.ones(200))
+
+    prior, stem = TermPrior(dictionary, [[]]), Term((a, b), 0)
+    terms = [Term((a, across, c), 0), Term((c, d), 0), Term((a, b, c), 1)]
+    sibling, stranger, of_an_effect = prior.branching([stem], terms)[0]
+    assert sibling == pytest.approx(np.exp(-prior.by_unit[[a, b]].sum()) / 4, rel=1e-3)
+    assert stranger == of_an_effect == 0
+
+
+def test_the_survey_learns_a_tree_of_five_levels(rng):
+    x, t = rng.normal(size=(1500, 8)), rng.integers(0, 2, 1500)
+    leaf = np.select([x[:, j] < -0.6 for j in range(5)], range(5), 5)  # each level splits one off
+    mean = np.array([0.0, 0.4, -0.4, 0.3, -1.5, 0.9])[leaf]
+    problem = outcome_problem(x, t, mean + 0.5 * rng.normal(size=1500))
+    solution = survey_outcome(problem, 8, [], [], 4, rng).solution
+    assert np.mean((solution.location.numpy() - mean) ** 2) < 0.03
 
 
 def test_a_round_solves_the_ridge_regression_and_weighs_it_rightly(rng):

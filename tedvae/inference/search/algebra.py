@@ -8,15 +8,21 @@ from torch import Tensor
 
 BLOCK = 192
 SUMMED = 1024
+ROWS = 9 * SUMMED
 
 
 def _blocks(size: int) -> list[tuple[int, int]]:
     return list(pairwise([*range(0, size, BLOCK), size]))
 
 
+def row_blocks(count: int) -> list[slice]:
+    """Of a table's rows, which are the columns of the matrices here."""
+    return [slice(first, first + ROWS) for first in range(0, count, ROWS)]
+
+
 def by_columns(function: Callable[..., Tensor], *matrices: Tensor) -> Tensor:
     """`function(*matrices)`, if it treats each column alone, without its large temporary values."""
-    pieces = zip(*(matrix.split(BLOCK**2 // 4, 1) for matrix in matrices), strict=True)
+    pieces = zip(*(matrix.split(ROWS, 1) for matrix in matrices), strict=True)
     first, count = function(*next(pieces)), matrices[0].shape[1]
     if first.shape[1] == count:
         return first

@@ -102,12 +102,13 @@ def refine_outcome(
 
     first = Kernels.first(VERSIONS * torch.tensor(dictionary.curved))
     solution = improve(problem, dictionary, solution, rng, [DRAW] * 2 * problem.uneven)
-    # If what the terms leave is smooth, they may only have mimicked a smooth function. Of a large
-    # table they leave too little for a batch to show, though all its rows would.
+    # The terms may only have mimicked a smooth function: if what they leave is smooth, or if they
+    # are many. Of a large table they leave too little for a batch to show.
     if not (large := len(problem.response) > 10 * BATCH):
         solution, _ = add_smooth(solution, first, 20, ("terms",))
         solution = improve(problem, dictionary, solution, rng, [SOLVE, DRAW])
-    if large or sum(evidence(solution, name) for name in SMOOTH) > 3 * STRONG:
+    terms = np.mean([len(chain) for chain in solution.chains])
+    if large or terms + sum(evidence(solution, name) for name in SMOOTH) > 4 * STRONG:
         solution, kernels = add_smooth(solution, first, 30, ())
         solution = improve(problem, dictionary, solution, rng, [DRAW] * 3)
         if not large:

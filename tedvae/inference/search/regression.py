@@ -91,12 +91,14 @@ def working(problem: Problem, solution: Solution, robust: bool = True) -> tuple[
     return residual * root, gain * root
 
 
-def term_columns(problem: Problem, dictionary: Dictionary, terms: list[Term]) -> Tensor:
+def term_columns(
+    problem: Problem, dictionary: Dictionary, terms: list[Term], rows: slice = slice(None)
+) -> Tensor:
     products, own = dictionary.terms(term.units for term in terms), [t.contrast for t in terms]
     return by_columns(
         lambda versions, contrasts: products(versions).mul_(contrasts[own]),
-        problem.versions,
-        problem.contrasts @ problem.coding,
+        problem.versions[:, rows],
+        problem.contrasts @ problem.coding[:, rows],
     )
 
 

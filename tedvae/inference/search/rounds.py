@@ -9,7 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tedvae.inference.search.algebra import cross_products, inner_products, upper_inverse
+from tedvae.inference.search.algebra import (
+    cross_products,
+    inner_products,
+    row_blocks,
+    upper_inverse,
+)
 from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.families import Family, additive
 from tedvae.inference.search.levels import Intercepts, fit_intercepts
@@ -172,11 +177,15 @@ def _integrate_families(
     response; and what they leave of the inner products of those."""
     problem, dictionary, solution = solved
     (residual, gain), discount = working(problem, solution), discounts(problem, solution)
-    others = term_columns(problem, dictionary, [*pool, Term((), 0)]).mul_(
-        TERM_SCALE * problem.unit * gain
-    )
-    others[-1] = residual + gain * (solution.location - solution.offset(problem))
-    left = inner_products(others) / solution.dispersion
+    target = residual + gain * (solution.location - solution.offset(problem))
+    left = torch.zeros(len(pool) + 1, len(pool) + 1, dtype=torch.double)
+    overlap = left.new_zeros(len(equations.design), len(pool) + 1)
+    for rows in row_blocks(len(target)):  # all at once, the pool would take the most memory
+        others = term_columns(problem, dictionary, [*pool, Term((), 0)], rows)
+        others.mul_(TERM_SCALE * problem.unit * gain[rows])[-1] = target[rows]
+        left += inner_products(others)
+        overlap += cross_products(equations.design[:, rows], others.mul_(discount[rows]))
+    left /= solution.dispersion
     left.diagonal()[:-1] *= 1 + 1e-5
 
     excess = equations.design[:, discount < 1] * (1 - discount[discount < 1].square()).sqrt()
@@ -186,9 +195,7 @@ def _integrate_families(
         block = precision[span, span].unflatten(1, shape).unflatten(0, shape)
         block.diagonal(dim1=1, dim2=3).add_(family.covariance.inverse()[..., None])
     root = upper_inverse(torch.linalg.cholesky(precision).T)
-    whitened = (
-        root.T @ cross_products(equations.design, others.mul_(discount)) / solution.dispersion
-    )
+    whitened = root.T @ overlap / solution.dispersion
     return root, whitened, left - inner_products(whitened.T)
 
 

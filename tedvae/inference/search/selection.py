@@ -36,6 +36,7 @@ class Selection:
         # What the chosen terms leave of each candidate's size, and of its fit to the response.
         self.size = gram.diagonal() - np.einsum("tc,tc->c", gram[chosen], self.projection)
         self.fit = gram[-1] - gram[chosen, -1] @ self.projection
+        self.branches = branching[chosen].sum(0)
 
     def state(self) -> State:
         return State(list(self.chosen), self.projection[:, -1].copy(), self.covariance.copy())
@@ -58,10 +59,13 @@ class Selection:
 
     def _chances(self, size: np.ndarray, fit: np.ndarray, slot: int | None) -> np.ndarray:
         """Cumulative. The last entry, where the response stands, is for no term."""
-        others = [term for other, term in enumerate(self.chosen) if other != slot]
+        others, branches = self.chosen, self.branches
+        if slot is not None:
+            branches = np.maximum(branches - self.branching[others[slot]], 0)  # after rounding
+            others = others[:slot] + others[slot + 1 :]
         precision = np.maximum(size, 0) + 1
         log_odds = (fit**2 / precision - np.log(precision)) / 2
-        log_odds[:-1] += self.log_odds + log_gain(self.branching[others].sum(0), len(others))
+        log_odds[:-1] += self.log_odds + log_gain(branches, len(others))
         log_odds[-1] = math.log(self.slots - len(others))  # a term could sit in any free slot
         log_odds[others] = -np.inf
         return np.exp(np.maximum(log_odds - log_odds.max(), -200)).cumsum()
@@ -75,7 +79,7 @@ class Selection:
         share = self.covariance[keep, slot, None] / self.covariance[slot, slot]
         self.projection = self.projection[keep] - share * self.projection[slot]
         self.covariance = (self.covariance[keep] - share * self.covariance[slot])[:, keep]
-        del self.chosen[slot]
+        self.branches = np.maximum(self.branches - self.branching[self.chosen.pop(slot)], 0)
 
     def _add(self, term: int) -> bool:
         if term == len(self.log_odds):
@@ -90,5 +94,6 @@ class Selection:
         self.projection, self.covariance = projection, covariance
         self.size = self.size - left**2 / precision
         self.fit = self.fit - left * (left[-1] / precision)
+        self.branches = self.branches + self.branching[term]
         self.chosen.append(term)
         return True

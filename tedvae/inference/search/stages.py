@@ -10,6 +10,7 @@ import torch
 from tedvae.inference.search import assignment, families, roles
 from tedvae.inference.search.blocks import fill
 from tedvae.inference.search.links import find_links
+from tedvae.inference.search.missed import missed_confounding
 from tedvae.inference.search.noise import find_noise, noise_regression
 from tedvae.inference.search.outcome import refine_outcome
 from tedvae.inference.search.question import Question
@@ -95,5 +96,6 @@ def search(
         summarise(*outcome._replace(solution=held)),
         noise_regression(outcome.dictionary, log_noise, noise) if noise else None,
         VERSIONS * torch.tensor(leaked, dtype=torch.long),
+        missed_confounding(outcome, count) * (not question.treatment.known),
     )
     return Found(structure, treatment, outcome)
