@@ -171,7 +171,7 @@ STRUCTURE = Record(
     sources=Record(Sources, derived=Each(DERIVED), **_all(ARRAY, "tailed factors combinations")),
     blocks=Record(Blocks, **_all(ARRAY, "loadings block source error")),
     **_all(REGRESSION, "treatment outcome noise"),
-    **_all(ARRAY, "links homes leaks"),
+    **_all(ARRAY, "links homes leaks missed"),
 )
 WARPED = Record(Warped, **_all(Numbers(), "knots scores"), **_all(PLAIN, "floor ceiling"))
 MEASUREMENT = Record(
