@@ -13,6 +13,7 @@ from tedvae.inference.search.outcome import survey_outcome
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.question import MANY_LEVELS, Question
 from tedvae.inference.search.regression import STRONG, Solution, Solved, evidence, working
+from tedvae.inference.search.rounds import next_chains
 from tedvae.model.features import VERSIONS, Sources, Terms
 
 
@@ -60,24 +61,23 @@ def find_links(
 
     # A source may bear on the outcome only together with others, which the survey can see.
     survey = survey_outcome(problems[-1], count, question.categories, levels.pop(), chains, rng)
-    for source in Links(direct, sources.factors, levels).with_role(roles.INSTRUMENT):
-        direct[1, source] = _given_survey(direct[1, source], survey.solution, source)
+    if instruments := Links(direct, sources.factors, levels).with_role(roles.INSTRUMENT):
+        terms = next_chains(survey, rng)
+        joint = [terms.evidence(s) + _pairs_evidence(survey.solution, s) for s in instruments]
+        direct[1, instruments] = (direct[1, instruments].logit() + torch.tensor(joint)).sigmoid()
     declared = {s: role for role in range(len(roles.ROLES)) for s in question.declared_as(role)}
     for source, role in declared.items():
         direct[:, source] = torch.tensor([role & 1, role >> 1])
     return sources, Links(direct, sources.factors, levels, tuple(declared)), survey
 
 
-def _given_survey(chance: Tensor, survey: Solution, source: int) -> Tensor:
-    """Half of the linked sources take part in the pairs, and any that is in a term is linked."""
+def _pairs_evidence(survey: Solution, source: int) -> float:
+    """The log Bayes factor for a link, if half of the linked sources take part in the pairs."""
     pairs = survey.families["pairs"].part if "pairs" in survey.families else None
-    if isinstance(pairs, Terms):
-        for_pairs = evidence(
-            survey, "pairs", (pairs.reads == VERSIONS * source)[pairs.factors].any(0)
-        )
-        chance = (chance.logit() + np.logaddexp(0, for_pairs) - np.log(2)).sigmoid()
-    assert survey.inclusion is not None
-    return chance + (1 - chance) * survey.inclusion[source]
+    if not isinstance(pairs, Terms):
+        return 0.0
+    own = (pairs.reads == VERSIONS * source)[pairs.factors].any(0)
+    return float(np.logaddexp(0, evidence(survey, "pairs", own)) - np.log(2))
 
 
 def find_levels(question: Question, problem: Problem, solution: Solution) -> list[Intercepts]:

@@ -42,7 +42,7 @@ def _nats(solved: Solved) -> float:
     the rows have determined."""
     _, dictionary, solution = solved
     prior = TermPrior(dictionary, solution.chains)
-    of_terms = -prior.fresh(prior.current).clip(max=0).sum() / prior.chains
+    of_terms = -prior.fresh(prior.current).clip(max=0).sum() / len(prior.chains)
     root = solution.roots[SMOOTH[0]]
     return float(of_terms + len(root) - root.square().sum() / solution.priors[SMOOTH[0]].sum())
 

@@ -15,6 +15,7 @@ from tedvae.inference.search.algebra import (
     row_blocks,
     upper_inverse,
 )
+from tedvae.inference.search.chains import Chains
 from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.families import Family, additive
 from tedvae.inference.search.levels import Intercepts, fit_intercepts
@@ -28,7 +29,6 @@ from tedvae.inference.search.regression import (
     term_columns,
     working,
 )
-from tedvae.inference.search.selection import Selection, State
 from tedvae.inference.search.term_prior import TermPrior
 from tedvae.model.features import Terms
 
@@ -43,17 +43,6 @@ class Round(NamedTuple):
 
 
 SOLVE, DRAW = Round(0), Round(2)
-
-
-class Drawn(NamedTuple):
-    """The chains' terms, pooled over their states. Weights are standardised."""
-
-    chains: list[list[Term]]
-    used: list[int]  # positions in the pool
-    mean: Tensor
-    root: Tensor  # of their covariance
-    freedom: float
-    inclusion: np.ndarray
 
 
 class Equations(NamedTuple):
@@ -91,15 +80,15 @@ def improve(
             continue
         if number == 0 or not problem.linear:
             equations = Equations.of(problem, solution)
-        pool = sorted({term for terms in solution.chains for term in terms})
+        prior = TermPrior(dictionary, solution.chains)
+        pool = sorted(set(prior.current))
         if plan.sweeps:
             # In every other round, also look for single terms in what the families have absorbed.
             residual, gain = working(problem, solution)
             learned = (name for name, f in solution.families.items() if f.expected is not None)
             absorbed = sum(solution.fitted.get(name, 0) for name in learned) * (number % 2 == 0)
-            prior = TermPrior(dictionary, solution.chains)
             pool = propose(prior, residual + gain * absorbed, gain, rng)
-        solution = _round(Solved(problem, dictionary, solution), equations, pool, plan, rng)
+        solution = _round(Solved(problem, dictionary, solution), equations, prior, pool, plan, rng)
         misfits.append(_misfit(problem, solution))
     dictionary.release()
     return solution
@@ -126,18 +115,33 @@ def regress(
     return Solved(problem, dictionary, improve(problem, dictionary, solution, rng, rounds))
 
 
+def next_chains(solved: Solved, rng: np.random.Generator) -> Chains:
+    """The chains as another round would find them, with its candidates."""
+    problem, dictionary, solution = solved
+    prior = TermPrior(dictionary, solution.chains)
+    pool = propose(prior, *working(problem, solution), rng)
+    dictionary.release()
+    left = _integrate_families(solved, Equations.of(problem, solution), pool)[2]
+    return Chains(prior, pool, left.numpy())
+
+
 def _misfit(problem: Problem, solution: Solution) -> float:
     squares = problem.mean((problem.response - problem.moments(solution.location)[0]).square())
     return solution.dispersion if problem.dispersed else float(squares)
 
 
 def _round(
-    solved: Solved, equations: Equations, pool: list[Term], plan: Round, rng: np.random.Generator
+    solved: Solved,
+    equations: Equations,
+    prior: TermPrior,
+    pool: list[Term],
+    plan: Round,
+    rng: np.random.Generator,
 ) -> Solution:
     problem, dictionary, solution = solved
     families, scale = solution.families, TERM_SCALE * problem.unit
     root, whitened, left = _integrate_families(solved, equations, pool)
-    drawn = draw_terms(dictionary, solution.chains, pool, left.numpy(), plan.sweeps, rng)
+    drawn = Chains(prior, pool, left.numpy()).draw(plan.sweeps, rng)
     terms = [pool[number] for number in drawn.used]
 
     answers = root @ whitened[:, [*drawn.used, -1]]  # the families' fit to each column
@@ -202,43 +206,6 @@ def _integrate_families(
 def _spans(families: dict[str, Family]) -> list[slice]:
     edges = accumulate((family.size for family in families.values()), initial=0)
     return [slice(*pair) for pair in pairwise(edges)]
-
-
-def draw_terms(
-    dictionary: Dictionary,
-    current: list[list[Term]],
-    pool: list[Term],
-    gram: np.ndarray,
-    sweeps: int,
-    rng: np.random.Generator,
-) -> Drawn:
-    position = {term: number for number, term in enumerate(pool)}
-    prior = TermPrior(dictionary, current)
-    odds = prior.fresh(pool), prior.branching(pool, pool)
-    chains = [Selection(gram, *odds, [position[term] for term in terms]) for terms in current]
-    states = [] if sweeps else [chain.state() for chain in chains]
-    for sweep in range(sweeps):
-        for chain in chains:
-            chain.sweep(rng)
-            states += [chain.state()] if sweep else []  # the first only finds its feet
-    sources, inclusion = dictionary.sources_of(pool), np.zeros(dictionary.count + 1)
-    for state in states:
-        inclusion[sources[state.terms].ravel()] += 1 / len(states)
-    drawn = [[pool[number] for number in chain.chosen] for chain in chains]
-    return Drawn(drawn, *_pooled(states), inclusion[:-1].clip(0, 1))
-
-
-def _pooled(states: list[State]) -> tuple[list[int], Tensor, Tensor, float]:
-    used = sorted({term for state in states for term in state.terms})
-    means, within = np.zeros((len(states), len(used))), np.zeros((len(used), len(used)))
-    for mean, state in zip(means, states, strict=True):
-        places = np.searchsorted(used, state.terms)
-        mean[places] = state.mean
-        within[np.ix_(places, places)] += state.covariance / len(states)
-    freedom = np.mean([len(state.terms) for state in states]) - within.trace()
-    apart = (means - means.mean(0)) / len(states) ** 0.5
-    root = np.linalg.cholesky(within + apart.T @ apart + 1e-12 * np.eye(len(used)))
-    return used, torch.as_tensor(means.mean(0)), torch.as_tensor(root), float(freedom)
 
 
 def _move(problem: Problem, solution: Solution, location: Tensor, freedom: float) -> Solution:

@@ -57,14 +57,18 @@ class Selection:
                 self._drop(slot)
                 self._add(choice)
 
+    def odds_of_adding(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's log odds beside the chosen terms: before the data, and after."""
+        before = self.log_odds + log_gain(self.branches, len(self.chosen))
+        return before, before + _log_bayes_factors(self.size, self.fit)[:-1]
+
     def _chances(self, size: np.ndarray, fit: np.ndarray, slot: int | None) -> np.ndarray:
         """Cumulative. The last entry, where the response stands, is for no term."""
         others, branches = self.chosen, self.branches
         if slot is not None:
             branches = np.maximum(branches - self.branching[others[slot]], 0)  # after rounding
             others = others[:slot] + others[slot + 1 :]
-        precision = np.maximum(size, 0) + 1
-        log_odds = (fit**2 / precision - np.log(precision)) / 2
+        log_odds = _log_bayes_factors(size, fit)
         log_odds[:-1] += self.log_odds + log_gain(branches, len(others))
         log_odds[-1] = math.log(self.slots - len(others))  # a term could sit in any free slot
         log_odds[others] = -np.inf
@@ -97,3 +101,8 @@ class Selection:
         self.branches = self.branches + self.branching[term]
         self.chosen.append(term)
         return True
+
+
+def _log_bayes_factors(size: np.ndarray, fit: np.ndarray) -> np.ndarray:
+    precision = np.maximum(size, 0) + 1
+    return (fit**2 / precision - np.log(precision)) / 2

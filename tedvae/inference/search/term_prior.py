@@ -22,7 +22,7 @@ class TermPrior:
             others = np.maximum(np.bincount(used, minlength=len(prior)) / len(chains) - 1, 0)
             return np.log((others + URN * prior) / (others.sum() + URN))
 
-        self.dictionary, self.chains = dictionary, len(chains)
+        self.dictionary, self.chains = dictionary, chains
         self.current = [term for terms in chains for term in terms]
         owners = dictionary.sources_of(self.current).ravel()
         evenly = np.full(dictionary.count, 1 / max(len(dictionary.allowed), 1))
@@ -51,8 +51,8 @@ class TermPrior:
 
     def typical(self, terms: Sequence[Term]) -> np.ndarray:
         """The log odds of `terms` in an average chain."""
-        branching = self.branching(self.current, terms).sum(0) / self.chains
-        return self.fresh(terms) + log_gain(branching, len(self.current) / self.chains)
+        branching = self.branching(self.current, terms).sum(0) / len(self.chains)
+        return self.fresh(terms) + log_gain(branching, len(self.current) / len(self.chains))
 
 
 def log_gain(branching: np.ndarray, stems: float) -> np.ndarray:
