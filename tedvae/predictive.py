@@ -20,6 +20,7 @@ from tedvae.data.rows import Rows, known
 from tedvae.isolation import isolated
 from tedvae.likelihoods import Laplace, Normal, StudentT
 from tedvae.model.encoders import Encoder
+from tedvae.model.heads import MISSED
 from tedvae.model.hidden.belief import Belief
 from tedvae.model.hidden.linear import Linearised
 from tedvae.model.program import Model
@@ -121,7 +122,10 @@ class Posterior:
             added = [model.offset.drawn(self.sites, x, values, causal) for values in t]
             offset = offset + torch.stack(added)[:, None]
         hidden = hidden or self._belief(x, None if causal else t[:, None, None])
-        return head.combine(sites or self.sites, *scores, t[:, None, None], offset, hidden)
+        sites = sites or self.sites
+        if causal and MISSED in sites:
+            sites = sites.replacing({MISSED: torch.zeros_like(sites[MISSED])})
+        return head.combine(sites, *scores, t[:, None, None], offset, hidden)
 
     def _outcome(self, *args: Any, **options: Any) -> Distribution:
         """That which effects are of: per unit of any exposure, or per trial."""

@@ -12,6 +12,7 @@ from tedvae.criticism.replicates import simulate
 from tedvae.criticism.times import censored_alike
 from tedvae.data.study import Study
 from tedvae.effects.rows import effect_draws
+from tedvae.model.heads import MISSED
 from tedvae.state import Fit
 
 
@@ -72,7 +73,7 @@ def to_arviz(fit: Fit, study: Study, draws: int) -> Any:
     dims = {name: ["row"] for name in (t_name, y_name)}
     dims |= {site: ["row", f"{site}_factor"] for site in blocks}
     if schema.has_arms:
-        dims |= {"cate": ["row", "arm"], "mean_cate": ["arm"]}
+        dims |= {"cate": ["row", "arm"], "mean_cate": ["arm"], MISSED: ["arm"]}
         dims |= {"average_effect": ["arm"]} if schema.kind.effects > 1 else {}
         coords["arm"] = schema.arms[1:]
     y = rows.y.clamp_max(schema.survival.horizon) if schema.survival else rows.y

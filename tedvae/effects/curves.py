@@ -95,14 +95,19 @@ def on_average(fit: Fit, study: Study, times: Any, doses: Any, level: float) -> 
     )
     times, (t, labels) = chosen_times(survival, times), treatments(fit, doses)
     posterior = fit.draw(max(DRAWS // fit.settings.members, 2), fit.settings.num_samples)
-    parts = [survival(*chunk).hazards for chunk in posterior.arguments(study.rows.x, t[:, None])]
-    hazards = Hazards(torch.cat([part.rates for part in parts], -2), parts[0].edges)
-    draws = (
-        _surviving(hazards, torch.tensor([time / survival.horizon]).float())[0] for time in times
-    )
-    # Residuals cannot correct a dose, and would undo a Bias or hidden factors.
-    robust = fit.schema.has_arms and not fit.model.confounded
-    found = _robust(fit, study, survival, times, draws) if robust else _modelled(fit, study, draws)
+
+    def draws(causal: bool) -> Iterator[Tensor]:
+        chunks = posterior.arguments(study.rows.x, t[:, None], causal)
+        parts = [survival(*chunk).hazards for chunk in chunks]
+        hazards = Hazards(torch.cat([part.rates for part in parts], -2), parts[0].edges)
+        for time in times:
+            yield _surviving(hazards, torch.tensor([time / survival.horizon]).float())[0]
+
+    # Residuals cannot correct a dose, nor tell a Bias or hidden factors from the effect.
+    if fit.schema.has_arms and not fit.model.confounded:
+        found = _robust(fit, study, survival, times, zip(draws(False), draws(True), strict=True))
+    else:
+        found = _modelled(fit, study, draws(True))
     lines = [
         [
             (mean, *total_variance(rows, study.clusters, spread @ spread))
@@ -129,14 +134,19 @@ def _modelled(fit: Fit, study: Study, draws: Iterator[Tensor]) -> Iterator[Means
 
 
 def _robust(
-    fit: Fit, study: Study, survival: Survival, times: np.ndarray, draws: Iterator[Tensor]
+    fit: Fit,
+    study: Study,
+    survival: Survival,
+    times: np.ndarray,
+    draws: Iterator[tuple[Tensor, Tensor]],
 ) -> Iterator[Means]:
+    """`draws` are of the survival that is seen in each arm, and of that which it causes."""
     whole, complete = Scores.of(fit, study), study.rows.complete
     for arm in range(1, len(fit.schema.arms)):
         overlap.require(whole, "all", 0, arm)
     population, everyone = whole.population(), np.zeros(len(complete), np.int64)
     followed, hazards = follow_up(fit, study.rows.take(complete), survival)
-    for time, drawn in zip(times, draws, strict=True):
+    for time, (drawn, caused) in zip(times, draws, strict=True):
         y, noise = np.zeros(len(complete)), np.ones(len(complete))
         y[complete], noise[complete] = followed.completed(hazards, time)
         mean, centred = drawn.mean(1), drawn - drawn.mean(1, keepdim=True)
@@ -145,8 +155,11 @@ def _robust(
             predict = partial(_in_order, drawn)
             both, centred = predictions.without_own(fit, predict, seen, variance, drawn.shape[1])
             mean = both[1]
+        bias = (drawn - caused).mean(1)
         scores = whole.with_outcome(
-            y, predictions.Outcomes(mean.double().numpy().clip(0, 1), centred)
+            y,
+            predictions.Outcomes(mean.double().numpy().clip(0, 1), centred),
+            predictions.Outcomes(bias.double().numpy(), drawn - caused - bias[:, None]),
         )
         values, alone = scores.of_rows(population), np.eye(len(mean))[..., None]
         totals = values @ population.share

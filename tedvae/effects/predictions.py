@@ -99,6 +99,21 @@ def bias(fit: Fit, study: Study, draws: int, own: Tensor | None = None) -> Outco
     return Outcomes(mean.double().numpy() * fit.schema.outcome.scale, some - mean[:, None])
 
 
+def missed(fit: Fit, study: Study) -> np.ndarray:
+    """(arms, rows): what the site "missed_confounding" is expected to add to `outcomes`, unless
+    `bias` holds it. That is also its standard deviation, and all rows are off together.
+
+    This is its prior. No row informs it, and a prior on the effect acts on the scores later.
+    """
+    structure, arms = fit.blueprint.structure, torch.arange(len(fit.schema.arms)).float()
+    if structure is None or fit.model.confounded or not len(structure.missed):
+        return np.zeros((len(arms), 1))
+    coded = fit.blueprint.coding[1:] @ fit.schema.kind.basis(arms).T
+    slopes = fit.draw(1, num_samples=1).slopes(study.rows.x, arms[:, None])
+    shifts = (structure.missed @ coded)[:, None] * slopes
+    return shifts.double().numpy() * fit.schema.outcome.scale
+
+
 def _training_outcomes(fit: Fit) -> Outcomes:
     """A cluster that was assigned whole is left out whole.
 

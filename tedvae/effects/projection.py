@@ -55,11 +55,14 @@ def project(
         terms[used], share * effects[used], share * member, clusters
     )
     covariance = influence.T @ influence
-    if scores.bias:  # the scores hold none of the doubt about it
-        draws = (scores.bias.deviations[treated] - scores.bias.deviations[control]).numpy()[:, used]
-        design, root = np.column_stack([np.ones(len(share)), terms[used]]), np.sqrt(share * member)
-        moves = np.linalg.lstsq(design * root[:, None], (draws * root).T)[0]
-        covariance += moves @ moves.T / len(draws) * fit.schema.outcome.scale**2
+    # The scores hold none of the doubt about a bias.
+    doubt = (scores.missed[treated] - scores.missed[control]) * np.ones((1, len(used)))
+    if scores.bias:
+        draws = (scores.bias.deviations[treated] - scores.bias.deviations[control]).numpy()
+        doubt = draws * fit.schema.outcome.scale / len(draws) ** 0.5
+    design, root = np.column_stack([np.ones(len(share)), terms[used]]), np.sqrt(share * member)
+    moves = np.linalg.lstsq(design * root[:, None], (doubt[:, used] * root).T)[0]
+    covariance += moves @ moves.T
     sd = np.sqrt(covariance.diagonal())
     margin = critical_value(level, freedom) * sd
     lines = np.transpose([slopes, sd, slopes - margin, slopes + margin]).tolist()

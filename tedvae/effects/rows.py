@@ -93,24 +93,13 @@ def row_curves(fit: Fit, x: Tensor, t: Tensor, index: pd.Index, level: float) ->
     return table
 
 
-def missed_confounding(fit: Fit, x: Tensor, t: Tensor) -> np.ndarray:
-    """(values of `t`, rows): one standard deviation of a bias that all of them share, in the
-    user's units. It is that of what the search may have missed: see docs/model.md."""
-    if fit.blueprint.structure is None:
-        return np.zeros((len(t), len(x)))
-    shift = fit.schema.kind.basis(t) @ fit.blueprint.coding.T @ fit.blueprint.structure.missed
-    slopes = fit.draw(1, num_samples=1).slopes(x, t[:, None])
-    return (shift[:, None] * slopes).double().numpy() * fit.schema.outcome.scale
-
-
 def mean_outcomes(
     fit: Fit, x: Tensor, t: Tensor, share: np.ndarray, groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The outcome model's mean at each value of t in each group, in the user's units.
 
     Gives the means, (values, groups); the rows' influences, (values, rows); and deviations,
-    (values, draws + 1, groups), whose squares sum to the variance: the posterior's, and last that
-    of `missed_confounding`.
+    (values, draws, groups), whose squares sum to the posterior variance.
     """
     draws = torch.zeros(len(t), fit.posterior.size, groups.max() + 1, dtype=torch.float64)
     parts, done = [], 0
@@ -121,9 +110,7 @@ def mean_outcomes(
     outcome, mean = fit.schema.outcome, draws.mean(1).numpy()
     influence = share * (torch.cat(parts, -1).numpy() - mean[:, groups]) * outcome.scale
     spread = outcome.scale / draws.shape[1] ** 0.5 if fit.posterior.uncertain else np.nan
-    missed = [[np.bincount(groups, share * bias)] for bias in missed_confounding(fit, x, t)]
-    deviations = np.concatenate([(draws.numpy() - mean[:, None]) * spread, missed], 1)
-    return outcome.to_user(mean), influence, deviations
+    return outcome.to_user(mean), influence, (draws.numpy() - mean[:, None]) * spread
 
 
 def average_curve(

@@ -14,7 +14,6 @@ import torch
 from tedvae.data.study import Study
 from tedvae.effects import predictions
 from tedvae.effects.readings import readings
-from tedvae.effects.rows import missed_confounding
 from tedvae.effects.sampling import assigned_whole, shares
 from tedvae.state import Fit
 
@@ -51,10 +50,13 @@ class Scores:
             fit.posterior.kept["scores"] = cls(fit, study)
         return fit.posterior.kept["scores"]
 
-    def with_outcome(self, y: np.ndarray, outcomes: predictions.Outcomes) -> Scores:
-        """The same rows and weights, for another outcome and its predictions."""
+    def with_outcome(
+        self, y: np.ndarray, outcomes: predictions.Outcomes, bias: predictions.Outcomes
+    ) -> Scores:
+        """The same rows and weights, for another outcome, its predictions and all their bias."""
         other = copy(self)
-        other.y, other.outcomes, other.missed = y, outcomes, np.zeros_like(outcomes.mean)
+        other.y, other.outcomes, other.bias = y, outcomes, bias
+        other.missed = np.zeros((len(self.assigned), 1))
         for derived in ("residuals", "caused"):
             vars(other).pop(derived, None)
         return other
@@ -77,14 +79,13 @@ class Scores:
     @cached_property
     def missed(self) -> np.ndarray:
         """The weights cannot mend it: the treatment's regression has missed it too."""
-        arms = torch.arange(len(self.assigned)).float()
-        return missed_confounding(self.fit, self.study.rows.x, arms)
+        return predictions.missed(self.fit, self.study)
 
     @cached_property
     def caused(self) -> np.ndarray:
         """The predicted outcomes without any bias, from x alone."""
         bias = predictions.bias(self.fit, self.study, 0) if self.fit.model.hidden else self.bias
-        return self.outcomes.mean - (bias.mean if bias else 0)
+        return self.outcomes.mean - (bias.mean if bias else self.missed)
 
     @cached_property
     def chances(self) -> predictions.Chances:
@@ -154,7 +155,7 @@ class Scores:
 
     def of_rows(self, population: Population) -> np.ndarray:
         """(arms, rows): the scores. Weighted by `population.share`, they sum to each arm's mean."""
-        caused = self.outcomes.mean - (self.bias.mean if self.bias else 0)
+        caused = self.outcomes.mean - (self.bias.mean if self.bias else self.missed)
         return population.member * caused + population.ratio * self.residuals
 
     def excess(self, population: Population) -> np.ndarray:

@@ -88,8 +88,8 @@ def _corrected(question: Question, model: Means, new: Study, odds: np.ndarray) -
     ratio /= (ratio @ everyone.share)[:, None]
     residuals = Population(everyone.share, np.zeros(len(odds)), ratio)
     means = question.score_means(residuals, np.zeros(len(odds), np.int64))
-    (draws, missed), kept = np.split(model.deviations, [-1], 1), means.deviations.shape[1] - 1
-    predicted = np.concatenate([draws[:, :kept] * (draws.shape[1] / kept) ** 0.5, missed], 1)
+    kept = means.deviations.shape[1] - 1  # the model's draws hold the missed confounding already
+    predicted = model.deviations[:, :kept] * (model.deviations.shape[1] / kept) ** 0.5
     low, high, both = (
         np.nan_to_num(sampling_variance(part, new.clusters)[0])  # one unit is its own population
         for part in (*model.influence, model.influence.sum(0))
@@ -97,7 +97,8 @@ def _corrected(question: Question, model: Means, new: Study, odds: np.ndarray) -
     return means._replace(
         value=means.value + model.value,
         # What is unbalanced: the population's predictions, less the weighted rows'.
-        deviations=predicted - means.relearned,
+        deviations=predicted - means.relearned[:, :kept],
+        relearned=means.relearned[:, :kept],
         share=shares(everyone.share * odds),
         apart=np.array([[low, (both - low - high) / 2], [(both - low - high) / 2, high]]),
     )

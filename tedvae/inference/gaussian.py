@@ -125,10 +125,11 @@ def outcome_start(
         target = _shared_out(problem, solved.solution, target, gain, times)
     linear, bent = free_sites(model)
     effects, count = len(regression.variation), head.treatment.effects
-    rest = [problem.versions[structure.leaks], problem.coding[1 + count :]]
+    missed = problem.coding[1 : 1 + len(structure.missed)] / head.units.average_effect
+    rest = [problem.versions[structure.leaks], missed, problem.coding[1 + count :]]
     rest += [hidden.slopes] if hidden else []
     design = torch.cat([weight_columns(regression, problem), *rest]).mul_(gain)
-    scale = torch.cat([_prior_scale(model, site) for site in linear])
+    middle, scale = torch.cat([_prior_moments(model, site) for site in linear], 1)
     if not problem.linear:
         known = torch.cat([design[effects:] * scale[:, None], problem.coding[1 : 1 + count] * gain])
         target = target - gain * _convexity(problem, solved.solution.location, known, gain)
@@ -143,7 +144,7 @@ def outcome_start(
     def solve(slopes: Tensor, left: Tensor, centre: Tensor, spread: Tensor) -> Gaussian:
         response = target - gain * left
         gram, pull = normal_equations(torch.cat([design, slopes * gain]), response)
-        priors = effects, torch.cat([0 * scale, centre]), torch.cat([scale, spread])
+        priors = effects, torch.cat([middle, centre]), torch.cat([scale, spread])
         if not (model.offset.extensions and problem.dispersed):
             return approximate(gram, pull, *priors)
         # What the extensions explain was noise to the search.
@@ -190,10 +191,12 @@ def _convexity(problem: Problem, location: Tensor, design: Tensor, gain: Tensor)
     return (sd * (low + high - 2 * middle) / (high - low)).nan_to_num(0, 0, 0)
 
 
-def _prior_scale(model: Model, site: Site) -> Tensor:
+def _prior_moments(model: Model, site: Site) -> Tensor:
     """Weights are standardised. A user's prior on them may have no variance, and is left to SVI."""
-    weights = site.name.endswith("_weights") or site.name in measurement.SITES
-    return torch.ones(site.shape) if weights else model.prior[site.name]().stddev
+    if site.name.endswith("_weights") or site.name in measurement.SITES:
+        return torch.stack([torch.zeros(site.shape), torch.ones(site.shape)])
+    prior = model.prior[site.name]()
+    return torch.stack([prior.mean, prior.stddev])
 
 
 def _relinearised(

@@ -13,6 +13,7 @@ from tedvae.model.blueprint import Blueprint, Variables
 from tedvae.model.decoder import Decoder
 from tedvae.model.encoders import Features
 from tedvae.model.guide_parts import guide_parts
+from tedvae.model.heads import MISSED
 from tedvae.model.hidden.factors import Hidden
 from tedvae.model.hidden.measurement import Measurement
 from tedvae.model.hidden.prior import Given
@@ -28,6 +29,7 @@ from tedvae.settings import Settings
 OWN_SITES = (
     *("x", "t", "y", "z_t", "z_c", "z_y", "rows", "draws", "optimism", "proxies", "hidden_factors"),
     *("average_effect", "heterogeneity", "noise", "shape", "by_treatment", "dose_curve", "leak"),
+    MISSED,
 )
 
 

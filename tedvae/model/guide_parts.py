@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from tedvae.model.blueprint import Blueprint
+from tedvae.model.heads import MISSED
 from tedvae.model.hidden import measurement
 from tedvae.model.layers import Layout
 from tedvae.model.posteriors import Correlated, Diagonal, Limits
@@ -33,7 +34,7 @@ def guide_parts(model: Model, blueprint: Blueprint, layout: Layout) -> dict[str,
 def free_sites(model: Model) -> tuple[list[Site], list[Site]]:
     """The sites beside the effects' weights in the outcome's correlated part, in their order:
     those that the location is linear in, and those that the user can bend it with."""
-    linear = _sites(model, ["prognosis_weights", "leak", "dose_curve", *measurement.SITES])
+    linear = _sites(model, ["prognosis_weights", "leak", MISSED, "dose_curve", *measurement.SITES])
     added = [site for site, _ in latent_sites(model.offset.sample).values()]
     return linear, added + _sites(model, ["average_effect"])
 
@@ -55,7 +56,7 @@ def _outcome(model: Model, blueprint: Blueprint) -> Correlated | None:
         blueprint.structure.outcome.variation,
         sum(site.shape.numel() for site in bent),
         Limits(model.y_head.units.heterogeneity, low, high),
-        (*measurement.MEASURING, measurement.ASSIGNING),
+        (MISSED, *measurement.MEASURING, measurement.ASSIGNING),
     )
 
 

@@ -17,6 +17,8 @@ from tedvae.model.scores import Scores
 from tedvae.model.sites import Sites
 from tedvae.treatments import Known, Treatment
 
+MISSED = "missed_confounding"  # the site that goes with the treatment, but is not caused by it
+
 
 class Route(NamedTuple):
     """Where a head finds one regression's scores, and the factors behind them, in its input."""
@@ -98,7 +100,8 @@ class TreatmentHead(Head):
 class OutcomeHead(Head):
     """location = prognosis + coding(t) · (average_effect + heterogeneity * responsiveness)
 
-    A network has instead a set of outputs for each basis function of the treatment.
+    The site "missed_confounding" adds to the average effect here, and predictions of effects set
+    it to zero. A network has instead a set of outputs for each basis function of the treatment.
     """
 
     coding: Tensor
@@ -178,7 +181,10 @@ class OutcomeHead(Head):
         return raw
 
     def _averages(self, sites: Sites) -> list[Tensor]:
-        average = sites["average_effect"] / self.units.average_effect
+        average = sites["average_effect"]
+        if MISSED in sites:
+            average = average + sites[MISSED].squeeze(-1)
+        average = average / self.units.average_effect
         curve = sites["dose_curve"].unbind(-1) if "dose_curve" in sites else ()
         return [*(average.unbind(-1) if self.treatment.effects > 1 else [average]), *curve]
 

@@ -5,7 +5,7 @@ import torch
 from torch.distributions import Distribution
 
 from tedvae.model.blueprint import Blueprint
-from tedvae.model.heads import OutcomeHead
+from tedvae.model.heads import MISSED, OutcomeHead
 from tedvae.priors import elementwise
 from tedvae.settings import NAMED_PRIORS, Settings
 
@@ -38,11 +38,14 @@ def default_heterogeneity(step: float) -> Distribution:
 def _of_effects(blueprint: Blueprint, head: OutcomeHead) -> dict[str, Distribution]:
     assert blueprint.structure is not None
     treatment, units, step = head.treatment, head.units, blueprint.step
+    missed = blueprint.structure.missed * units.average_effect
+    none_or_double = missed.abs() + 1e-6 * step * units.average_effect
     return {
         "average_effect": dist.Normal(0.0, 2.5 * step * units.average_effect),
         "heterogeneity": default_heterogeneity(step * units.heterogeneity),
         **_normals("dose_curve", treatment.size - 1 - treatment.effects, step / 2),
         **_normals("leak", len(blueprint.structure.leaks), step / 2),
+        **({MISSED: dist.Normal(missed, none_or_double).to_event(1)} if len(missed) else {}),
     }
 
 

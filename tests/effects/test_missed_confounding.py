@@ -1,7 +1,8 @@
-"""Averages allow for a prognosis that is too intricate to learn, if the treatment follows it."""
+"""Effects allow for a prognosis that is too intricate to learn, if the treatment follows it."""
 
 import numpy as np
 import pandas as pd
+import pyro.distributions as dist
 import pytest
 from conftest import default, fit_study
 from scipy.special import expit
@@ -10,11 +11,12 @@ ROWS = 700
 
 
 def study(follows, dose=False):
-    """The effect is 1. The prognosis is a line plus 40 waves, and `follows` picks from the two."""
+    """The effect is 1. The prognosis is a line plus 40 waves; `follows` picks one, or a step."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(ROWS, 6))
     waves = np.cos(x @ rng.normal(0, 0.6, (6, 40)) + rng.uniform(0, 7, 40)).sum(1)
     parts = {"line": x[:, 0], "waves": 1.5 * (waves - waves.mean()) / waves.std()}
+    parts["step"] = 3.0 * (abs(x[:, 1]) > 0.7) - 1.5 if follows == "step" else 0
     pull = 0.5 * parts[follows]
     t = pull + 2 * rng.normal(size=ROWS) if dose else rng.binomial(1, expit(pull))
     y = sum(parts.values()) + t + rng.normal(size=ROWS)
@@ -35,12 +37,29 @@ def intricate():
     return fitted(table := study("waves")), table
 
 
-def test_the_interval_holds_the_truth_though_the_estimate_is_biased(intricate):
+def test_the_bias_is_taken_out_of_the_average(intricate):
     fit, table = intricate
-    effect = fit.ate()
-    assert effect.mean > 1.15 and effect.lower < 1
+    effect, missed = fit.ate(), fit._fit.posterior.sites["missed_confounding"].numpy()
+    assert effect.mean + missed.mean() > 1.15 and effect.mean == pytest.approx(1, abs=0.15)
+    assert effect.sd == pytest.approx(np.hypot(missed.std(), 0.09), rel=0.2)
     elsewhere = fit.ate(population=table[:400])
-    assert elsewhere.lower < 1 and elsewhere.sd == pytest.approx(effect.sd, rel=0.3)
+    assert elsewhere.mean == pytest.approx(effect.mean, abs=0.08)
+    assert elsewhere.sd == pytest.approx(effect.sd, rel=0.3)
+
+
+def test_every_call_allows_for_the_same_bias(intricate):
+    fit, table = intricate
+    effect, rows, line = fit.ate(), fit.cate(table), fit.projection(["x0"]).loc["intercept"]
+    means = [rows["mean"].mean(), line["mean"], fit.scores()["score"].mean()]
+    assert means == pytest.approx([effect.mean] * 3, abs=0.06)
+    assert line["sd"] == pytest.approx(effect.sd, rel=0.2) and rows["sd"].min() > 0.8 * effect.sd
+
+
+def test_a_prior_on_the_effect_counts_once(intricate):
+    effect, weights = intricate[0].ate(), np.array([intricate[0].ate().sd, 0.2]) ** -2
+    model = default(effect_prior=dist.Normal(0.0, 0.2))
+    held = fit_study(model, intricate[1], covariates=list(intricate[1].columns[:6])).ate()
+    assert held.mean == pytest.approx(effect.mean * weights[0] / weights.sum(), abs=0.05)
 
 
 def test_subgroups_share_the_bias_so_their_differences_are_spared(intricate):
@@ -54,9 +73,15 @@ def test_a_treatment_that_follows_only_a_line_keeps_its_narrow_interval(intricat
     assert effect.lower < 1 < effect.upper and effect.sd < 0.7 * intricate[0].ate().sd
 
 
+def test_a_treatment_that_shares_one_term_is_not_taken_to_follow_the_rest(intricate):
+    effect = fitted(study("step")).ate()
+    assert effect.lower < 1 < effect.upper and effect.sd < 0.7 * intricate[0].ate().sd
+
+
 def test_known_chances_leave_nothing_to_miss():
     table = study("waves")
-    effect = fitted(table, propensity="chance").ate()
+    effect = (fit := fitted(table, propensity="chance")).ate()
+    assert "missed_confounding" not in fit._fit.posterior.sites
     assert effect.lower < 1 < effect.upper and effect.sd < 0.75 * trial_sd(table)
 
 

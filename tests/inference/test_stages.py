@@ -20,8 +20,8 @@ from tedvae.inference.search.links import find_links
 from tedvae.inference.search.noise import find_noise
 from tedvae.inference.search.outcome import survey_outcome
 from tedvae.inference.search.question import Question
-from tedvae.inference.search.regression import Solution, evidence
-from tedvae.inference.search.rounds import SOLVE, Round, improve
+from tedvae.inference.search.regression import Solution, Solved, evidence
+from tedvae.inference.search.rounds import DRAW, SOLVE, Round, improve, next_chains
 from tedvae.inference.search.selection import Selection
 from tedvae.inference.search.term_prior import TermPrior
 from tedvae.isolation import isolated
@@ -76,6 +76,17 @@ def test_the_term_sampler_agrees_with_exact_enumeration(rng):
     chosen = chain.state().terms
     exact = np.linalg.solve(gram[np.ix_(chosen, chosen)] + np.eye(len(chosen)), gram[chosen, -1])
     np.testing.assert_allclose(chain.state().mean, exact, atol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "least", "most"), [(0, -1.5, 1), (0.6, 20, np.inf)])
+def test_terms_speak_for_a_source_only_as_far_as_the_data_does(rng, size, least, most):
+    """With two sources, the prior alone puts each of them in most chains."""
+    x, t = rng.normal(size=(500, 2)), rng.integers(0, 2, 500)
+    problem = outcome_problem(x, t, x[:, 0] + size * x[:, 0] * x[:, 1] + rng.normal(size=500))
+    dictionary = Dictionary(problem, range(2))
+    start = Solution.constant(problem, dictionary, 8)
+    solution = improve(problem, dictionary, start, rng, [DRAW] * 4)
+    assert least < next_chains(Solved(problem, dictionary, solution), rng).evidence(1) < most
 
 
 def test_a_branch_pays_only_for_the_cuts_that_its_stem_lacks(rng):

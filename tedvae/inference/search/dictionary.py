@@ -69,9 +69,8 @@ class Dictionary:
         self.preference = odds / odds.sum()
 
     @cached_property
-    def scored_values(self) -> tuple[Tensor, Tensor]:
-        values = self.terms((unit,) for unit in self.scored.tolist()).units(self.versions)
-        return values, values.square()
+    def scored_values(self) -> Tensor:
+        return self.terms((unit,) for unit in self.scored.tolist()).units(self.versions)
 
     def release(self) -> None:
         """Free the memory that proposals take, until the next one."""

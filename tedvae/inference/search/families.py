@@ -29,6 +29,7 @@ class Family:
     variance: Tensor  # per contrast
     expected: Tensor | None  # the hyperprior's scale for the root of each; None if they are fixed
     first: int = 0  # the position of its first feature among those of `part`
+    curved: bool = True  # whether its features are more than constants and slopes
 
     @classmethod
     def of(
@@ -89,7 +90,7 @@ def intercepts(problem: Problem, dictionary: Dictionary) -> Family:
     family = Family.of(problem, dictionary.terms([()]))
     variance = 10 * (problem.unit * problem.contrast_scale.double()).square()
     ones, zero = torch.ones_like(family.values), torch.zeros(1)
-    return replace(family, values=ones, centre=zero, variance=variance, expected=None)
+    return replace(family, values=ones, centre=zero, variance=variance, expected=None, curved=False)
 
 
 def guards(
@@ -103,7 +104,11 @@ def guards(
     family = Family.of(problem, dictionary.slopes(sources), outputs=outputs)
     variance = torch.full((len(outputs),), (sd * problem.unit) ** 2).double()
     return replace(
-        family, contrasts=torch.eye(len(outputs)).double(), variance=variance, expected=None
+        family,
+        contrasts=torch.eye(len(outputs)).double(),
+        variance=variance,
+        expected=None,
+        curved=False,
     )
 
 
@@ -125,7 +130,10 @@ def additive(
     for number, levels in enumerate(categories):
         units[f"category {number}"] = dictionary.find("slope", [*{*levels} & {*ranked}])
     return {
-        name: Family.of(problem, dictionary.terms((unit,) for unit in members))
+        name: replace(
+            Family.of(problem, dictionary.terms((unit,) for unit in members)),
+            curved=name == "ramps",
+        )
         for name, members in units.items()
         if members
     }

@@ -1,59 +1,83 @@
-"""The confounding that may be left by the part of the prognosis that the search did not find.
+"""The prior of the confounding that is left by the part of the prognosis that was not found.
 
 A function that takes L nats to single out is learned from n rows with a squared error of the order
-of L / n times the noise's variance (Barron and Cover 1991). What is missed may follow the treatment
-as the curved part that was found does. Slopes and levels play no part: the treatment's regression
-has them too, so the guards make up for their errors.
+of L / n times the noise's variance (Barron and Cover 1991). The treatment is taken to follow that
+error as it follows the curved prognosis that was found. Slopes and levels play no part: the
+treatment's regression has them too, so the guards make up for their errors.
 """
 
+from dataclasses import replace
+
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from tedvae.inference.search import families
 from tedvae.inference.search.regression import Solved, working
-from tedvae.inference.search.smooth import SMOOTH
+from tedvae.inference.search.rounds import DRAW, SOLVE, improve
 from tedvae.inference.search.term_prior import TermPrior
 
-ERROR_PER_NAT = 4.0  # set by the coverage of average effects in simulations
+ERROR_PER_NAT = 5.0  # set by the bias in simulated trees, networks and Gaussian processes
 
 
-def missed_confounding(solved: Solved, inputs: int) -> Tensor:
-    """(outputs,): one standard deviation of the bias in each. All are off together.
+def missed_confounding(
+    outcome: Solved, treatment: list[Solved], inputs: int, rng: np.random.Generator
+) -> Tensor:
+    """The bias to expect in each average effect, for each regression of the `treatment`.
 
     The first `inputs` sources are the covariates' own.
     """
-    problem, dictionary, solution = solved
+    problem, dictionary, solution = outcome
     precision, rows = working(problem, solution)[1].square(), problem.weight.sum()
-    unlearned = -torch.expm1(-ERROR_PER_NAT * _nats(solved) / rows)
+    curved, nats = _curved_prognosis(outcome)
+    unlearned = -torch.expm1(-ERROR_PER_NAT * nats / rows)
     missed = unlearned * solution.dispersion * rows / precision.sum()
 
-    share, found = precision / precision.sum(), _curved_prognosis(solved)
     lines = problem.sources[[source for source in dictionary.curved if source < inputs]]
-    design = torch.cat([problem.coding, lines]).double()
+    share = precision / precision.sum()
+    curved = _beyond(torch.cat([problem.coding[:1], lines]), curved, share)
+    found = curved.square() @ share + 1e-12
+    by_row = torch.zeros(max(int(one.problem.rows.max()) for one in (outcome, *treatment)) + 1)
+    by_row[problem.rows] = curved / found.sqrt()
+    slopes = torch.tensor([_following(one, by_row[one.problem.rows], rng) for one in treatment])
+    # They are taken as the slopes on the whole curved prognosis, the found and the missed.
+    return slopes * missed / (missed + found).sqrt()
+
+
+def _following(solved: Solved, values: Tensor, rng: np.random.Generator) -> float:
+    """The slope of the treatment's natural parameter on `values`. A unit of treatment raises the
+    mean of an unseen cause by such a slope times the cause's variance.
+
+    The slope competes with the treatment's own terms. So a treatment that only shares a few terms
+    with the prognosis is not taken to follow all of it.
+    """
+    problem, dictionary, solution = solved
+    slope = replace(families.guards(problem, dictionary, [0], [0]), values=values[None])
+    solution = solution.adding({"prognosis": slope})
+    solution = improve(problem, dictionary, solution, rng, [SOLVE, DRAW, DRAW, SOLVE])
+    return float(solution.means["prognosis"]) / solution.dispersion
+
+
+def _beyond(design: Tensor, response: Tensor, share: Tensor) -> Tensor:
+    """The residuals of weighted least squares."""
+    design = design.double()
     gram = (design * share) @ design.T + 1e-6 * torch.eye(len(design))
-    slopes = torch.linalg.solve(gram, design @ (share * found).double()).float()
-    level, by_treatment, by_line = slopes.split([1, len(problem.coding) - 1, len(lines)])
-    curved = (found - level - by_line @ lines).square() @ share
-    return pad(by_treatment, (1, 0)) * missed / (missed + curved + 1e-12)
+    slopes = torch.linalg.solve(gram, design @ (share * response).double())
+    return response - (slopes @ design).float()
 
 
-def _nats(solved: Solved) -> float:
-    """The prior cost of a chain's terms, and one for each direction of the smooth prognosis that
-    the rows have determined."""
-    _, dictionary, solution = solved
-    prior = TermPrior(dictionary, solution.chains)
-    of_terms = -prior.fresh(prior.current).clip(max=0).sum() / len(prior.chains)
-    root = solution.roots[SMOOTH[0]]
-    return float(of_terms + len(root) - root.square().sum() / solution.priors[SMOOTH[0]].sum())
-
-
-def _curved_prognosis(solved: Solved) -> Tensor:
-    """Without the levels, the families of slopes and the guards."""
+def _curved_prognosis(solved: Solved) -> tuple[Tensor, float]:
+    """The terms and the curved families; and what they cost to find, in nats. That is the prior
+    cost of a chain's terms, and one for each direction of a family that the rows determined."""
     problem, dictionary, solution = solved
     terms, _, mean = solution.chosen
     weights = mean.float() * problem.contrasts[[term.contrast for term in terms], 0]
     total = weights @ dictionary.terms(term.units for term in terms)(problem.versions)
+    prior = TermPrior(dictionary, solution.chains)
+    nats = -prior.typical(prior.current).clip(max=0).sum() / len(prior.chains)
     for name, family in solution.families.items():
-        if family.outputs[0] == 0 and not name.startswith(("slopes", "category", "guards")):
+        if family.curved and family.outputs[0] == 0:
             total += solution.means[name][0].float() @ family.values
-    return total
+            root = solution.roots[name][: len(family.values)]
+            nats += len(root) - float(root.square().sum() / solution.priors[name][0, 0])
+    return total, nats

@@ -80,11 +80,14 @@ def _extensions(
     base = dictionary.terms(term.units for term in parents)(dictionary.versions) * gain
     base *= dictionary.contrasts[[term.contrast for term in parents]]
     squares = base.square()
-    values, value_squares = dictionary.scored_values
+    values = dictionary.scored_values
     fit, overlap = (torch.cat([base * residual, squares]) @ values.T).chunk(2)
     size = squares.sum(1, keepdim=True) + 1e-6
     fit = fit - (base @ residual)[:, None] * overlap / size
-    spread = squares @ value_squares.T - overlap.square() / size
+    # A step is its own square, and most units are steps.
+    spread, others = overlap.clone(), torch.as_tensor(dictionary.kind[scored] != "step")
+    spread[:, others] = squares @ values[others].square_().T
+    spread -= overlap.square() / size
     noise = residual.square().mean() + 1e-12
     score = fit.square() / (spread.clamp_min(0) + 1e-4 * size + 1) / noise
     score += 2 * torch.as_tensor(prior.typical(parents)).float()[:, None]
