@@ -99,18 +99,22 @@ def bias(fit: Fit, study: Study, draws: int, own: Tensor | None = None) -> Outco
     return Outcomes(mean.double().numpy() * fit.schema.outcome.scale, some - mean[:, None])
 
 
-def missed(fit: Fit, study: Study) -> np.ndarray:
-    """(arms, rows): what the site "missed_confounding" is expected to add to `outcomes`, unless
-    `bias` holds it. That is also its standard deviation, and all rows are off together.
+def missed(fit: Fit, study: Study, own: bool) -> np.ndarray:
+    """(2, arms, rows): what the site "missed_confounding" adds to `outcomes`, unless `bias` holds
+    it: the mean, and one standard deviation, by which all rows are off together.
+    With `own`, it is against what each row would have had, whose own arm tells of what was missed.
 
     This is its prior. No row informs it, and a prior on the effect acts on the scores later.
     """
     structure, arms = fit.blueprint.structure, torch.arange(len(fit.schema.arms)).float()
-    if structure is None or fit.model.confounded or not len(structure.missed):
-        return np.zeros((len(arms), 1))
-    coded = fit.blueprint.coding[1:] @ fit.schema.kind.basis(arms).T
+    if structure is None or fit.model.confounded or not structure.missed.numel():
+        return np.zeros((2, len(arms), 1))
+    mean, sd = structure.missed
+    by_arm = torch.stack([mean, sd.copysign(mean)]) @ fit.blueprint.coding[1:]
     slopes = fit.draw(1, num_samples=1).slopes(study.rows.x, arms[:, None])
-    shifts = (structure.missed @ coded)[:, None] * slopes
+    shifts = (
+        by_arm[..., None] - own * by_arm[:, None] @ assignment(fit, study).to(by_arm)
+    ) * slopes
     return shifts.double().numpy() * fit.schema.outcome.scale
 
 

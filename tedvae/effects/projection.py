@@ -56,7 +56,7 @@ def project(
     )
     covariance = influence.T @ influence
     # The scores hold none of the doubt about a bias.
-    doubt = (scores.missed[treated] - scores.missed[control]) * np.ones((1, len(used)))
+    doubt = (scores.missed[1, treated] - scores.missed[1, control]) * np.ones((1, len(used)))
     if scores.bias:
         draws = (scores.bias.deviations[treated] - scores.bias.deviations[control]).numpy()
         doubt = draws * fit.schema.outcome.scale / len(draws) ** 0.5

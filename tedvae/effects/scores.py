@@ -56,7 +56,7 @@ class Scores:
         """The same rows and weights, for another outcome, its predictions and all their bias."""
         other = copy(self)
         other.y, other.outcomes, other.bias = y, outcomes, bias
-        other.missed = np.zeros((len(self.assigned), 1))
+        other.missed = np.zeros((2, len(self.assigned), 1))
         for derived in ("residuals", "caused"):
             vars(other).pop(derived, None)
         return other
@@ -79,13 +79,14 @@ class Scores:
     @cached_property
     def missed(self) -> np.ndarray:
         """The weights cannot mend it: the treatment's regression has missed it too."""
-        return predictions.missed(self.fit, self.study)
+        return predictions.missed(self.fit, self.study, own=True)
 
     @cached_property
     def caused(self) -> np.ndarray:
         """The predicted outcomes without any bias, from x alone."""
         bias = predictions.bias(self.fit, self.study, 0) if self.fit.model.hidden else self.bias
-        return self.outcomes.mean - (bias.mean if bias else self.missed)
+        removed = bias.mean if bias else predictions.missed(self.fit, self.study, own=False)[0]
+        return self.outcomes.mean - removed
 
     @cached_property
     def chances(self) -> predictions.Chances:
@@ -155,7 +156,7 @@ class Scores:
 
     def of_rows(self, population: Population) -> np.ndarray:
         """(arms, rows): the scores. Weighted by `population.share`, they sum to each arm's mean."""
-        caused = self.outcomes.mean - (self.bias.mean if self.bias else self.missed)
+        caused = self.outcomes.mean - (self.bias.mean if self.bias else self.missed[0])
         return population.member * caused + population.ratio * self.residuals
 
     def excess(self, population: Population) -> np.ndarray:
@@ -180,7 +181,7 @@ class Scores:
         member = counted * population.share * population.member
         if self.bias:
             sums -= self._weighted_draws(self.bias.deviations, member, groups)
-        return np.vstack([sums, np.bincount(groups, (member * self.missed).sum(0))])
+        return np.vstack([sums, np.bincount(groups, (member * self.missed[1]).sum(0))])
 
     def relearned(
         self, population: Population, counted: np.ndarray, groups: np.ndarray

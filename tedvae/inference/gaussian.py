@@ -125,7 +125,7 @@ def outcome_start(
         target = _shared_out(problem, solved.solution, target, gain, times)
     linear, bent = free_sites(model)
     effects, count = len(regression.variation), head.treatment.effects
-    missed = problem.coding[1 : 1 + len(structure.missed)] / head.units.average_effect
+    missed = problem.coding[1 : 1 + structure.missed.shape[1]] / head.units.average_effect
     rest = [problem.versions[structure.leaks], missed, problem.coding[1 + count :]]
     rest += [hidden.slopes] if hidden else []
     design = torch.cat([weight_columns(regression, problem), *rest]).mul_(gain)

@@ -39,13 +39,12 @@ def _of_effects(blueprint: Blueprint, head: OutcomeHead) -> dict[str, Distributi
     assert blueprint.structure is not None
     treatment, units, step = head.treatment, head.units, blueprint.step
     missed = blueprint.structure.missed * units.average_effect
-    none_or_double = missed.abs() + 1e-6 * step * units.average_effect
     return {
         "average_effect": dist.Normal(0.0, 2.5 * step * units.average_effect),
         "heterogeneity": default_heterogeneity(step * units.heterogeneity),
         **_normals("dose_curve", treatment.size - 1 - treatment.effects, step / 2),
         **_normals("leak", len(blueprint.structure.leaks), step / 2),
-        **({MISSED: dist.Normal(missed, none_or_double).to_event(1)} if len(missed) else {}),
+        **({MISSED: dist.Normal(*missed).to_event(1)} if missed.numel() else {}),
     }
 
 

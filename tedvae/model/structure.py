@@ -60,7 +60,7 @@ class Structure(NamedTuple):
     outcome: Regression
     noise: Regression | None  # of the log scale of a normal outcome, if that differs by row
     leaks: Tensor  # rows of the versions: propensities that read the likely instruments too
-    missed: Tensor  # (effects or none,): the prior mean of the site "missed_confounding"
+    missed: Tensor  # (2, effects or none): the mean and the sd of the site "missed_confounding"
 
 
 def map_tensors(function: Any, tree: Any) -> Any:

@@ -51,7 +51,11 @@ def test_the_projection_equals_statsmodels(fit, table, messy_fit):
         ours = model.projection(["region", "score", "age"], **question)
         assert list(ours.index) == ["intercept", "region[south]", "region[west]", "score", "age"]
         expected = np.column_stack([theirs.params, theirs.bse, theirs.conf_int(), theirs.pvalues])
-        np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=1e-5)
+        np.testing.assert_allclose(ours[1:], expected[1:], rtol=1e-3, atol=1e-5)
+        # All rows share the missed confounding, so only the intercept has its doubt.
+        missed = float(model.state.model.prior["missed_confounding"]().stddev[-1])
+        intercept = [expected[0, 0], np.hypot(expected[0, 1], missed)]
+        np.testing.assert_allclose(ours.iloc[0, :2], intercept, rtol=2e-3)
         assert abs(ours.loc["score", "mean"] - 1) < 3 * ours.loc["score", "sd"]
         assert ours.attrs["p_value"] < 1e-6 and "p < 0.001" in repr(ours)
 

@@ -70,8 +70,6 @@ def test_training_rows_are_out_of_fold_in_any_order_and_among_others(fit, table)
     mixed = Scores.of(fit.state, arguments.study(fit.state, pd.concat([some, new])))
     np.testing.assert_allclose(mixed.outcomes.mean[:, :300], whole.outcomes.mean[:, some.index])
     np.testing.assert_allclose(mixed.propensity[:, :300], whole.propensity[:, some.index], 1e-4)
-    np.testing.assert_allclose(
-        mixed.outcomes.mean[:, 300:].T, fit.potential_outcomes(new), atol=1e-4
-    )
+    np.testing.assert_allclose(mixed.caused[:, 300:].T, fit.potential_outcomes(new), atol=1e-3)
     own, resorted = fit.ate(), fit.ate(table.sort_values("y"))
     assert (resorted.mean, resorted.sd) == pytest.approx((own.mean, own.sd), rel=1e-5)

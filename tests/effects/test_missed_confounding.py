@@ -39,7 +39,7 @@ def intricate():
 
 def test_the_bias_is_taken_out_of_the_average(intricate):
     fit, table = intricate
-    effect, missed = fit.ate(), fit._fit.posterior.sites["missed_confounding"].numpy()
+    effect, missed = fit.ate(), fit.state.posterior.sites["missed_confounding"].numpy()
     assert effect.mean + missed.mean() > 1.15 and effect.mean == pytest.approx(1, abs=0.15)
     assert effect.sd == pytest.approx(np.hypot(missed.std(), 0.09), rel=0.2)
     elsewhere = fit.ate(population=table[:400])
@@ -53,6 +53,13 @@ def test_every_call_allows_for_the_same_bias(intricate):
     means = [rows["mean"].mean(), line["mean"], fit.scores()["score"].mean()]
     assert means == pytest.approx([effect.mean] * 3, abs=0.06)
     assert line["sd"] == pytest.approx(effect.sd, rel=0.2) and rows["sd"].min() > 0.8 * effect.sd
+
+
+def test_an_arms_own_rows_keep_their_observed_mean(intricate):
+    fit, table = intricate
+    treated = fit.arm_means(target="treated")["mean"]
+    assert treated[1] == pytest.approx(table.y[table.t == 1].mean(), abs=1e-4)
+    assert treated[1] - treated[0] == pytest.approx(1, abs=0.2)
 
 
 def test_a_prior_on_the_effect_counts_once(intricate):
@@ -81,7 +88,7 @@ def test_a_treatment_that_shares_one_term_is_not_taken_to_follow_the_rest(intric
 def test_known_chances_leave_nothing_to_miss():
     table = study("waves")
     effect = (fit := fitted(table, propensity="chance")).ate()
-    assert "missed_confounding" not in fit._fit.posterior.sites
+    assert "missed_confounding" not in fit.state.posterior.sites
     assert effect.lower < 1 < effect.upper and effect.sd < 0.75 * trial_sd(table)
 
 

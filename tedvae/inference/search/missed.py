@@ -23,7 +23,7 @@ ERROR_PER_NAT = 5.0  # set by the bias in simulated trees, networks and Gaussian
 def missed_confounding(
     outcome: Solved, treatment: list[Solved], inputs: int, rng: np.random.Generator
 ) -> Tensor:
-    """The bias to expect in each average effect, for each regression of the `treatment`.
+    """(2, regressions of the `treatment`): the mean and the sd of each average effect's bias.
 
     The first `inputs` sources are the covariates' own.
     """
@@ -39,23 +39,26 @@ def missed_confounding(
     found = curved.square() @ share + 1e-12
     by_row = torch.zeros(max(int(one.problem.rows.max()) for one in (outcome, *treatment)) + 1)
     by_row[problem.rows] = curved / found.sqrt()
-    slopes = torch.tensor([_following(one, by_row[one.problem.rows], rng) for one in treatment])
-    # They are taken as the slopes on the whole curved prognosis, the found and the missed.
-    return slopes * missed / (missed + found).sqrt()
+    following = [_following(one, by_row[one.problem.rows], rng) for one in treatment]
+    slope, error = torch.tensor(following).view(-1, 2).T / found.sqrt()
+    # Chance terms cost nats too. Where next to nothing was found, little was there to miss.
+    missed = 1 / (1 / missed + 1 / (2 * found))
+    return missed * torch.stack([slope, slope.hypot(error)])  # it may well be none, or double
 
 
-def _following(solved: Solved, values: Tensor, rng: np.random.Generator) -> float:
-    """The slope of the treatment's natural parameter on `values`. A unit of treatment raises the
-    mean of an unseen cause by such a slope times the cause's variance.
+def _following(solved: Solved, values: Tensor, rng: np.random.Generator) -> list[float]:
+    """The slope of the treatment's natural parameter on `values`, and its standard error. A unit
+    of treatment raises the mean of an unseen cause by such a slope times the cause's variance.
 
     The slope competes with the treatment's own terms. So a treatment that only shares a few terms
     with the prognosis is not taken to follow all of it.
     """
     problem, dictionary, solution = solved
-    slope = replace(families.guards(problem, dictionary, [0], [0]), values=values[None])
+    slope = replace(families.guards(problem, dictionary, [0], [0], sd=0.25), values=values[None])
     solution = solution.adding({"prognosis": slope})
     solution = improve(problem, dictionary, solution, rng, [SOLVE, DRAW, DRAW, SOLVE])
-    return float(solution.means["prognosis"]) / solution.dispersion
+    moments = solution.means["prognosis"], solution.roots["prognosis"].norm()
+    return [float(moment) / solution.dispersion for moment in moments]
 
 
 def _beyond(design: Tensor, response: Tensor, share: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ def restate_search(fit: Fit, old: State, start: Any, stream: Stream, stride: flo
         outcome=outcome,
         noise=_fixed(outcomes[1].mixed(recode)) if start.noise else None,
         leaks=torch.zeros(0, dtype=torch.long),
-        missed=torch.zeros(0),
+        missed=torch.zeros(2, 0),
     )
     blueprint = replace(
         fit.blueprint,
