@@ -2,7 +2,7 @@
 
 A function that takes L nats to single out is learned from n rows with a squared error of the order
 of L / n times the noise's variance (Barron and Cover 1991). The treatment is taken to follow that
-error as it follows the curved prognosis that was found. Slopes and levels play no part: the
+error much as it follows the curved prognosis that was found. Slopes and levels play no part: the
 treatment's regression has them too, so the guards make up for their errors.
 """
 
@@ -18,6 +18,7 @@ from tedvae.inference.search.rounds import DRAW, SOLVE, improve
 from tedvae.inference.search.term_prior import TermPrior
 
 ERROR_PER_NAT = 5.0  # set by the bias in simulated trees, networks and Gaussian processes
+FOLLOWED = 2 / 3  # of the slope, on average: the treatment may follow none of it, or more
 
 
 def missed_confounding(
@@ -43,7 +44,7 @@ def missed_confounding(
     slope, error = torch.tensor(following).view(-1, 2).T / found.sqrt()
     # Chance terms cost nats too. Where next to nothing was found, little was there to miss.
     missed = 1 / (1 / missed + 1 / (2 * found))
-    return missed * torch.stack([slope, slope.hypot(error)])  # it may well be none, or double
+    return missed * torch.stack([FOLLOWED * slope, slope.hypot(error)])
 
 
 def _following(solved: Solved, values: Tensor, rng: np.random.Generator) -> list[float]:
