@@ -205,3 +205,13 @@ def test_one_huge_outcome_under_a_link_gives_no_row_an_effect():
     y[np.argmax(x[:, 1] * t)] = 600
     fit = fit_study(default(likelihood=likelihoods.Gamma(), steps=40), table(x, t=t, y=y))
     assert fit.cate()["mean"].abs().max() < 10
+
+
+def test_an_instruments_proxy_that_acts_only_with_others_is_kept():
+    rng = np.random.default_rng(0)
+    factor, x = rng.normal(size=1200), rng.normal(size=(1200, 6))
+    x[:, :4] = 0.8 * factor[:, None] + 0.6 * x[:, :4]
+    t = rng.binomial(1, expit(factor))
+    y = x[:, 4] + t + x[:, 0] * np.sign(x[:, 4]) * np.sign(x[:, 5]) + rng.normal(size=1200)
+    roles = fit_study(default(steps=1), table(x, t=t, y=y)).roles()["role"]
+    assert roles["x0"] == "confounder" and (roles[["x1", "x2", "x3"]] == "instrument").all()

@@ -64,7 +64,8 @@ def find_links(
     if instruments := Links(direct, sources.factors, levels).with_role(roles.INSTRUMENT):
         terms = next_chains(survey, rng)
         joint = [terms.evidence(s) + _pairs_evidence(survey.solution, s) for s in instruments]
-        direct[1, instruments] = (direct[1, instruments].logit() + torch.tensor(joint)).sigmoid()
+        before = direct[1, instruments].clamp_min(roles.UNPROMPTED)  # a proxy has had no chance yet
+        direct[1, instruments] = (before.logit() + torch.tensor(joint)).sigmoid()
     declared = {s: role for role in range(len(roles.ROLES)) for s in question.declared_as(role)}
     for source, role in declared.items():
         direct[:, source] = torch.tensor([role & 1, role >> 1])

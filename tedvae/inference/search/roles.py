@@ -20,6 +20,7 @@ ROLES = ("none", "instrument", "risk", "confounder")  # a bit for each link
 NONE, INSTRUMENT, RISK, CONFOUNDER = range(4)
 # The prior: a faint link is a normal partial correlation of one of these sizes.
 LINK_SIZES = (0.01, 0.03, 0.06, 0.5)
+UNPROMPTED = 0.02  # the chance of a link that no clear link to the other side suggests
 
 
 class Evidence(NamedTuple):
@@ -70,7 +71,7 @@ def link_probabilities(evidence: list[Evidence], factors: Tensor) -> Tensor:
     """(2, sources), from the evidence about the treatment and about the outcome.
 
     Of the sources with a clear link to one, a share has a faint link to the other. That share is
-    Beta(3, 7) beforehand, and learned. For the other sources it is 1 in 50.
+    Beta(3, 7) beforehand, and learned. For the other sources it is UNPROMPTED.
     """
     clear, faint = (torch.stack(parts) for parts in zip(*evidence, strict=True))
     speaks = torch.cat(
@@ -79,7 +80,7 @@ def link_probabilities(evidence: list[Evidence], factors: Tensor) -> Tensor:
     other = (clear.flip(0) > 0.5) & speaks
     pool, share = other & (clear < 0.5), torch.full((2, 1), 0.3)
     for _ in range(20):
-        chance = (share.where(other, 0.02).logit() + faint).sigmoid() * speaks
+        chance = (share.where(other, UNPROMPTED).logit() + faint).sigmoid() * speaks
         share = ((chance * pool).sum(1, True) + 3) / (pool.sum(1, True) + 10)
     return clear + (1 - clear) * chance
 
