@@ -1,6 +1,7 @@
 """The normal approximation that the guide starts from."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import pyro
@@ -8,8 +9,9 @@ import torch
 from pyro import poutine
 from torch import Tensor
 from torch.distributions import Normal
+from torch.nn.functional import pad
 
-from tedvae.inference.search.algebra import by_columns, inner_products, upper_inverse
+from tedvae.inference.search.algebra import by_columns, inner_products, row_blocks, upper_inverse
 from tedvae.inference.search.noise import by_treatment
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution, Solved, working
@@ -21,6 +23,7 @@ from tedvae.model.structure import Gaussian, Regression, Structure
 from tedvae.priors import elementwise
 
 HUGE = 4.0  # standard deviations of all residuals, the huge ones included
+Design = Callable[[slice], Tensor]  # some rows' columns: all at once would take the most memory
 
 
 class Tangent(NamedTuple):
@@ -60,14 +63,14 @@ def least_squares(problem: Problem, solution: Solution) -> tuple[Tensor, Tensor]
     return residual + gain * (solution.location - offset), gain
 
 
-def weight_columns(regression: Regression, problem: Problem) -> Tensor:
+def weight_columns(regression: Regression, problem: Problem, rows: slice = slice(None)) -> Tensor:
     """(weights, rows): what each standardised weight adds to the location."""
 
     def columns(versions: Tensor, coding: Tensor) -> Tensor:
         values = regression.basis(versions) - regression.centre
         return values[regression.feature].mul_(regression.pattern @ coding)
 
-    return by_columns(columns, problem.versions, problem.coding)
+    return by_columns(columns, problem.versions[:, rows], problem.coding[:, rows])
 
 
 def approximate(
@@ -114,6 +117,11 @@ def normal_equations(design: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     return gram, (design @ target).double()
 
 
+def _in_blocks(design: Design, target: Tensor) -> tuple[Tensor, Tensor]:
+    blocks = (normal_equations(design(rows), target[rows]) for rows in row_blocks(len(target)))
+    return reduce(lambda total, one: (total[0].add_(one[0]), total[1].add_(one[1])), blocks)
+
+
 def outcome_start(
     model: Model, structure: Structure, solved: Solved, times: float, hidden: Tangent | None = None
 ) -> Gaussian:
@@ -128,10 +136,17 @@ def outcome_start(
     missed = problem.coding[1 : 1 + structure.missed.shape[1]] / head.units.average_effect
     rest = [problem.versions[structure.leaks], missed, problem.coding[1 + count :]]
     rest += [hidden.slopes] if hidden else []
-    design = torch.cat([weight_columns(regression, problem), *rest]).mul_(gain)
     middle, scale = torch.cat([_prior_moments(model, site) for site in linear], 1)
+
+    def design(rows: slice, slopes: Tensor) -> Tensor:
+        others = (part[:, rows] for part in (*rest, slopes))
+        return torch.cat([weight_columns(regression, problem, rows), *others]).mul_(gain[rows])
+
+    def known(rows: slice) -> Tensor:
+        sizes = pad(scale, (0, count), value=1)[:, None]
+        return design(rows, problem.coding[1 : 1 + count])[effects:].mul_(sizes)
+
     if not problem.linear:
-        known = torch.cat([design[effects:] * scale[:, None], problem.coding[1 : 1 + count] * gain])
         target = target - gain * _convexity(problem, solved.solution.location, known, gain)
 
     def program() -> Tensor:
@@ -143,7 +158,7 @@ def outcome_start(
 
     def solve(slopes: Tensor, left: Tensor, centre: Tensor, spread: Tensor) -> Gaussian:
         response = target - gain * left
-        gram, pull = normal_equations(torch.cat([design, slopes * gain]), response)
+        gram, pull = _in_blocks(lambda rows: design(rows, slopes), response)
         priors = effects, torch.cat([middle, centre]), torch.cat([scale, spread])
         if not (model.offset.extensions and problem.dispersed):
             return approximate(gram, pull, *priors)
@@ -178,15 +193,16 @@ def _shared_out(
     return target - excess + shares.float() @ columns
 
 
-def _convexity(problem: Problem, location: Tensor, design: Tensor, gain: Tensor) -> Tensor:
+def _convexity(problem: Problem, location: Tensor, design: Design, gain: Tensor) -> Tensor:
     """How far doubt about standard normal weights raises each row's mean, as a step in location.
 
     The search finds the posterior's mode. Its mean lies lower by this, which matters where events
     are rare.
     """
-    root = torch.linalg.cholesky(inner_products(design) + torch.eye(len(design)))
-    whitened = upper_inverse(root.T).T.float() @ design
-    sd = (whitened.square_().sum(0).sqrt() / gain.abs()).nan_to_num().clamp(0.05, 1)
+    gram = _in_blocks(design, gain)[0]
+    whiten = upper_inverse(torch.linalg.cholesky(gram + torch.eye(len(gram))).T).T.float()
+    doubt = torch.cat([(whiten @ design(rows)).square_().sum(0) for rows in row_blocks(len(gain))])
+    sd = (doubt.sqrt() / gain.abs()).nan_to_num().clamp(0.05, 1)
     low, middle, high = (problem.moments(location + side * sd)[0] for side in (-1, 0, 1))
     return (sd * (low + high - 2 * middle) / (high - low)).nan_to_num(0, 0, 0)
 

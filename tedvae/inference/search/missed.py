@@ -41,7 +41,7 @@ def missed_confounding(
     by_row = torch.zeros(max(int(one.problem.rows.max()) for one in (outcome, *treatment)) + 1)
     by_row[problem.rows] = curved / found.sqrt()
     following = [_following(one, by_row[one.problem.rows], rng) for one in treatment]
-    slope, error = torch.tensor(following).view(-1, 2).T / found.sqrt()
+    slope, error = torch.tensor(following).T / found.sqrt()
     # Chance terms cost nats too. Where next to nothing was found, little was there to miss.
     missed = 1 / (1 / missed + 1 / (2 * found))
     return missed * torch.stack([FOLLOWED * slope, slope.hypot(error)])
@@ -77,8 +77,7 @@ def _curved_prognosis(solved: Solved) -> tuple[Tensor, float]:
     terms, _, mean = solution.chosen
     weights = mean.float() * problem.contrasts[[term.contrast for term in terms], 0]
     total = weights @ dictionary.terms(term.units for term in terms)(problem.versions)
-    prior = TermPrior(dictionary, solution.chains)
-    nats = -prior.typical(prior.current).clip(max=0).sum() / len(prior.chains)
+    nats = TermPrior(dictionary, solution.chains).cost()
     for name, family in solution.families.items():
         if family.curved and family.outputs[0] == 0:
             total += solution.means[name][0].float() @ family.values

@@ -22,6 +22,7 @@ from tedvae.inference.search.regression import (
 )
 from tedvae.inference.search.rounds import DRAW, SOLVE, Round, improve
 from tedvae.inference.search.smooth import BATCH, SMOOTH, Kernels, learn_kernels, smooth_families
+from tedvae.inference.search.term_prior import TermPrior
 from tedvae.model.features import VERSIONS, Index
 
 
@@ -53,7 +54,10 @@ def survey_outcome(
     ]
     if 1 < len(read) <= len(problem.response) / 10:
         index, dispersion = fit_index(problem, read, *_left_by(problem, solution, ()))
-        if dispersion < 1.05 * solution.dispersion:
+        # The terms were picked from very many, so they must fit better by what that cost. The
+        # index's direction costs about as much as the slopes that it replaces.
+        lead = float(problem.weight.sum()) / 2 * np.log(dispersion / solution.dispersion)
+        if lead < TermPrior(dictionary, solution.chains).cost():
             faded = {name: family.explaining(1e-3) for name, family in additive.families.items()}
             indexed = additive.adding(faded | index_families(problem, index))
             indexed = run(replace(indexed, dispersion=solution.dispersion), SOLVE, SOLVE, DRAW)

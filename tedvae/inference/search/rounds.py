@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import accumulate, pairwise
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -46,25 +48,31 @@ SOLVE, DRAW = Round(0), Round(2)
 
 
 class Equations(NamedTuple):
-    """The families' columns, (weights, rows), and their inner products."""
+    """The families' columns and their inner products.
 
-    design: Tensor
+    The columns are made for some rows at a time: all at once, they would take the most memory.
+    """
+
+    factors: list[tuple[Tensor, Tensor]]  # a family's values, and the coding of one of its outputs
     gram: Tensor
 
     @classmethod
     def of(cls, problem: Problem, solution: Solution) -> Equations:
         coding = problem.coding * working(problem, solution, robust=False)[1]
-        design = torch.empty(sum(f.size for f in solution.families.values()), coding.shape[1])
-        blocks = [
-            (f.values, coding[output]) for f in solution.families.values() for output in f.outputs
-        ]
-        for part, block in zip(
-            design.split([len(values) for values, _ in blocks]), blocks, strict=True
-        ):
-            torch.mul(*block, out=part)
-        gram = inner_products(design)
+        factors = [(f.values, coding[k]) for f in solution.families.values() for k in f.outputs]
+        blocks = (_columns(factors, rows) for rows in row_blocks(coding.shape[1]))
+        gram = reduce(iadd, map(inner_products, blocks))
         gram.diagonal().mul_(1 + 1e-5)  # keeps it positive definite after rounding
-        return cls(design, gram)
+        return cls(factors, gram)
+
+
+def _columns(factors: list[tuple[Tensor, Tensor]], rows: slice | Tensor) -> Tensor:
+    """(weights, rows)."""
+    sizes = [len(values) for values, _ in factors]
+    columns = torch.empty(sum(sizes), len(factors[0][1][rows]))
+    for part, (values, coding) in zip(columns.split(sizes), factors, strict=True):
+        torch.mul(values[:, rows], coding[rows], out=part)
+    return columns
 
 
 def improve(
@@ -183,24 +191,25 @@ def _integrate_families(
     (residual, gain), discount = working(problem, solution), discounts(problem, solution)
     target = residual + gain * (solution.location - solution.offset(problem))
     left = torch.zeros(len(pool) + 1, len(pool) + 1, dtype=torch.double)
-    overlap = left.new_zeros(len(equations.design), len(pool) + 1)
+    overlap = left.new_zeros(len(equations.gram), len(pool) + 1)
     for rows in row_blocks(len(target)):  # all at once, the pool would take the most memory
         others = term_columns(problem, dictionary, [*pool, Term((), 0)], rows)
         others.mul_(TERM_SCALE * problem.unit * gain[rows])[-1] = target[rows]
         left += inner_products(others)
-        overlap += cross_products(equations.design[:, rows], others.mul_(discount[rows]))
+        overlap += cross_products(_columns(equations.factors, rows), others.mul_(discount[rows]))
     left /= solution.dispersion
     left.diagonal()[:-1] *= 1 + 1e-5
 
-    excess = equations.design[:, discount < 1] * (1 - discount[discount < 1].square()).sqrt()
-    precision = (equations.gram - inner_products(excess)) / solution.dispersion
+    loud, per_noise = (discount < 1).nonzero()[:, 0], 1 / solution.dispersion
+    excess = _columns(equations.factors, loud).double() * (1 - discount[loud].square()).sqrt()
+    precision = torch.addmm(equations.gram, excess, excess.T, beta=per_noise, alpha=-per_noise)
     for family, span in zip(solution.families.values(), _spans(solution.families), strict=True):
         shape = len(family.outputs), len(family.values)
         block = precision[span, span].unflatten(1, shape).unflatten(0, shape)
         block.diagonal(dim1=1, dim2=3).add_(family.covariance.inverse()[..., None])
-    root = upper_inverse(torch.linalg.cholesky(precision).T)
-    whitened = root.T @ overlap / solution.dispersion
-    return root, whitened, left - inner_products(whitened.T)
+    lower = torch.linalg.cholesky(precision.T, out=precision.T)  # LAPACK's order: no copy is made
+    whitened = torch.linalg.solve_triangular(lower, overlap.mul_(per_noise), upper=False)
+    return upper_inverse(lower.T), whitened, left.addmm_(whitened.T, whitened, alpha=-1)
 
 
 def _spans(families: dict[str, Family]) -> list[slice]:

@@ -96,6 +96,6 @@ def search(
         summarise(*outcome._replace(solution=held)),
         noise_regression(outcome.dictionary, log_noise, noise) if noise else None,
         VERSIONS * torch.tensor(leaked, dtype=torch.long),
-        missed_confounding(outcome, treatment, count, rng),
+        missed_confounding(outcome, treatment, count, rng) if treatment else torch.zeros(2, 0),
     )
     return Found(structure, treatment, outcome)

@@ -54,6 +54,10 @@ class TermPrior:
         branching = self.branching(self.current, terms).sum(0) / len(self.chains)
         return self.fresh(terms) + log_gain(branching, len(self.current) / len(self.chains))
 
+    def cost(self) -> float:
+        """The nats that it takes to single out the terms of an average chain."""
+        return float(-self.typical(self.current).clip(max=0).sum() / len(self.chains))
+
 
 def log_gain(branching: np.ndarray, stems: float) -> np.ndarray:
     """What `branching`, summed over so many `stems`, adds to the fresh log odds."""
