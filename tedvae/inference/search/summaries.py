@@ -1,13 +1,15 @@
 """From a solved regression to the arrays that the model reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tedvae.inference.search.algebra import by_columns
+from tedvae.inference.search.algebra import row_blocks
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
 from tedvae.inference.search.regression import Solution
@@ -115,25 +117,30 @@ def summarise(problem: Problem, dictionary: Dictionary, solution: Solution) -> R
     levels = [
         one.levels._replace(numbers=one.scale * torch.eye(1, outputs)) for one in solution.levels
     ]
-    values = by_columns(basis.__call__, problem.versions)
-    arranged = arrange(basis, values, problem.weight, torch.cat(features), torch.cat(patterns))
-    return arranged._replace(levels=levels)
+    weights = torch.cat(features), torch.cat(patterns)
+    return arrange(basis, problem.versions, problem.weight, *weights)._replace(levels=levels)
 
 
 def arrange(
-    basis: Basis, values: Tensor, weight: Tensor, feature: Tensor, pattern: Tensor
+    basis: Basis, versions: Tensor, weight: Tensor, feature: Tensor, pattern: Tensor
 ) -> Regression:
-    """Centre the features, whose `values` are given, and put the effects' weights first."""
+    """Centre the features over the rows of `versions`, and put the effects' weights first."""
     share = weight / weight.sum()
-    centre = (values @ share) * (values != 1).any(1)  # the constant stays
+
+    def blocks() -> Iterator[tuple[Tensor, Tensor]]:
+        return ((basis(versions[:, rows]), share[rows]) for rows in row_blocks(len(share)))
+
+    means, varies = zip(*((one @ part, (one != 1).any(1)) for one, part in blocks()), strict=True)
+    centre = torch.stack(means).sum(0) * torch.stack(varies).any(0)  # the constant stays
     shapes_effect = (pattern[:, 1:] != 0).any(1)
     order = (~shapes_effect).int().argsort(stable=True)
     feature, pattern, count = feature[order], pattern[order], int(shapes_effect.sum())
     used, position = feature[:count].unique(return_inverse=True)
-    centred = values[used].sub_(centre[used, None]).mul_(share.sqrt())
+    centred = (one[used].sub_(centre[used, None]).mul_(part.sqrt()) for one, part in blocks())
+    covariance = reduce(iadd, (one @ one.T for one in centred))
     effects = pattern[:count, 1:]
-    variation = (centred @ centred.T)[position][:, position] * (effects @ effects.T)
-    fixed = torch.zeros(pattern.shape[1], len(values))
+    variation = covariance[position][:, position] * (effects @ effects.T)
+    fixed = torch.zeros(pattern.shape[1], len(centre))
     return Regression(basis, centre[:, None], fixed, feature, pattern, variation, [])
 
 

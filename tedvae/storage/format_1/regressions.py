@@ -93,11 +93,11 @@ def pool(old: Any, weights: Normals, moved: Tensor, sources: int, widen: float) 
 
 
 def restate(
-    pooled: Pooled, values: Tensor, weight: Tensor, effects: bool
+    pooled: Pooled, versions: Tensor, weight: Tensor, effects: bool
 ) -> tuple[Regression, Tensor, Tensor]:
     """A regression with one weight per coefficient, and the mean and the covariance of those
     weights. With `effects`, the intercepts of the outputs after the first follow them."""
-    mean, root = pooled.mean.double(), pooled.root.double()
+    mean, root, values = pooled.mean.double(), pooled.root.double(), pooled.basis(versions)
     outputs, constant = len(mean), int((values == 1).all(1).nonzero()[0])
     centre, varies = (values @ (weight / weight.sum())).double(), (values != values[:, :1]).any(1)
     level, level_root = mean @ centre, root @ centre
@@ -118,7 +118,7 @@ def restate(
     if effects:
         mean, root = torch.cat([mean, level[1:]]), torch.cat([root, level_root[:, 1:]], 1)
     pattern = torch.eye(outputs)[output] * scale.float()[:, None]
-    return arrange(pooled.basis, values, weight, feature, pattern), mean, root.T @ root
+    return arrange(pooled.basis, versions, weight, feature, pattern), mean, root.T @ root
 
 
 def gaussian(mean: Tensor, covariance: Tensor, effects: int) -> Gaussian:

@@ -109,9 +109,7 @@ def _outcome(
     fit: Fit, location: Pooled, versions: Tensor, rows: Rows
 ) -> tuple[Regression, Gaussian]:
     """In the guide, the site "average_effect" comes last, and is in the user's units."""
-    regression, mean, covariance = restate(
-        location, location.basis(versions), rows.population, effects=True
-    )
+    regression, mean, covariance = restate(location, versions, rows.population, effects=True)
     kind, size = fit.schema.kind, len(mean)
     first = size - kind.size + 1  # the intercepts of the effects, then those of a dose's bends
     bends = first + kind.effects
@@ -123,7 +121,7 @@ def _outcome(
 
 
 def _treatment(scores: list[Pooled], versions: Tensor, rows: Rows) -> tuple[Regression, Gaussian]:
-    parts = [restate(one, one.basis(versions), rows.population, effects=False) for one in scores]
+    parts = [restate(one, versions, rows.population, effects=False) for one in scores]
     regressions, means, covariances = zip(*parts, strict=True)
     start = gaussian(torch.cat(means), torch.block_diag(*covariances), 0)
     return side_by_side(list(regressions)), start
