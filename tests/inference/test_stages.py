@@ -11,7 +11,7 @@ from tedvae import likelihoods
 from tedvae.data.inputs import Inputs
 from tedvae.data.rows import Rows
 from tedvae.inference import gaussian
-from tedvae.inference.search import assignment, families, roles, smooth
+from tedvae.inference.search import algebra, assignment, families, roles, smooth
 from tedvae.inference.search.dictionary import Dictionary, Term
 from tedvae.inference.search.factors import find_sources, measurement_errors
 from tedvae.inference.search.index import fit_index
@@ -23,6 +23,7 @@ from tedvae.inference.search.question import Question
 from tedvae.inference.search.regression import Solution, Solved, evidence
 from tedvae.inference.search.rounds import DRAW, SOLVE, Round, improve, next_chains
 from tedvae.inference.search.selection import Selection
+from tedvae.inference.search.summaries import summarise
 from tedvae.inference.search.term_prior import TermPrior
 from tedvae.isolation import isolated
 from tedvae.model.features import VERSIONS, versions
@@ -204,6 +205,30 @@ def test_the_survey_takes_only_the_parts_that_the_data_needs(shape, rng):
     problem = outcome_problem(x, t, y + 0.3 * rng.normal(size=700))
     found = survey_outcome(problem, 12, [], [], 2, rng).solution.families
     assert {"line", "pairs"} & found.keys() == {shape} - {"additive"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_terms_that_mimic_an_index_do_not_oust_it(seed):
+    rng = np.random.default_rng(seed)
+    x, t = rng.normal(size=(700, 6)), rng.integers(0, 2, 700)
+    index = x[:, :4].sum(1)
+    y = np.where(t, index, np.exp(0.35 * index + 1)) + 0.3 * rng.normal(size=700)
+    assert "line" in survey_outcome(outcome_problem(x, t, y), 6, [], [], 4, rng).solution.families
+
+
+def test_blocks_of_rows_give_what_all_rows_at_once_do(rng, monkeypatch):
+    x, t = rng.normal(size=(500, 4)), rng.integers(0, 2, 500)
+    problem = outcome_problem(x, t, x[:, 0] * t + (x[:, 1] > 0) + rng.standard_t(3, 500))
+    _, dictionary, surveyed = survey_outcome(problem, 4, [], [], 2, rng)
+
+    def results():
+        solution = improve(problem, dictionary, surveyed, rng, [SOLVE])
+        regression = summarise(problem, dictionary, solution)
+        return solution.location, regression.centre, regression.variation
+
+    at_once = results()
+    monkeypatch.setattr(algebra, "ROWS", 130)
+    torch.testing.assert_close(results(), at_once, atol=1e-4, rtol=1e-3)
 
 
 def test_length_scales_single_out_what_each_part_reads(rng):
