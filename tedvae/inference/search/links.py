@@ -64,7 +64,8 @@ def find_links(
     if instruments := Links(direct, sources.factors, levels).with_role(roles.INSTRUMENT):
         terms = next_chains(survey, rng)
         joint = [terms.evidence(s) + _pairs_evidence(survey.solution, s) for s in instruments]
-        before = 1 - (1 - direct[1, instruments]) * (1 - roles.UNPROMPTED)  # alone, or only so
+        # Such a link has a chance of its own, whatever the source showed alone.
+        before = 1 - (1 - direct[1, instruments]) * (1 - roles.UNPROMPTED)
         direct[1, instruments] = (before.logit() + torch.tensor(joint)).sigmoid()
     declared = {s: role for role in range(len(roles.ROLES)) for s in question.declared_as(role)}
     for source, role in declared.items():
