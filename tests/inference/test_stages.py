@@ -260,11 +260,22 @@ def test_intercepts_of_levels_are_shrunk_by_their_own_spread(rng):
 def test_noise_is_found_to_vary_only_if_it_does(slope, rng):
     x, t = rng.normal(size=(1500, 3)), rng.integers(0, 2, 1500)
     problem = outcome_problem(x, t, np.exp(slope * x[:, 1]) * (1 + t) * rng.normal(size=1500) / 2)
-    constant = Solution.constant(problem, Dictionary(problem, []), 1)
-    found = find_noise(problem, constant, [0, 1, 2], False, rng)
+    dictionary = Dictionary(problem, [])
+    survey = Solved(problem, dictionary, Solution.constant(problem, dictionary, 1))
+    found = find_noise(survey, [0, 1, 2], False, rng)
     assert (found is not None) == bool(slope)
     if found:
         assert np.corrcoef(found(problem.x, problem.versions)[0], x[:, 1])[0, 1] > 0.95
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_loud_rows_are_noticed_though_terms_have_fitted_them(seed):
+    rng = np.random.default_rng(1)
+    x, t = rng.normal(size=(2000, 4)), rng.integers(0, 2, 2000)
+    y = x[:, 0] + rng.normal(size=2000) * np.where(x[:, 1] > 2.3, 15, 1)
+    rng = np.random.default_rng(seed)
+    survey = survey_outcome(outcome_problem(x, t, y), 4, [], [], 4, rng)
+    assert find_noise(survey, [0, 1, 2, 3], False, rng) is not None
 
 
 @pytest.mark.parametrize("scale", [0.3, 1.0, 2.0])

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tedvae.inference.search.algebra import by_columns, inner_products, upper_inverse
 from tedvae.inference.search.dictionary import Dictionary
 from tedvae.inference.search.problem import Problem
-from tedvae.inference.search.regression import OUTLIER, Solution
+from tedvae.inference.search.regression import OUTLIER, Solution, Solved, term_columns, working
 from tedvae.inference.search.rounds import regress
 from tedvae.inference.search.summaries import derive
 from tedvae.model.features import (
@@ -53,6 +54,19 @@ def _widest_gap(values: Tensor, cause: Tensor) -> float:
     return float((sums / errors).nan_to_num().abs().max())
 
 
+def _left_out(problem: Problem, dictionary: Dictionary, solution: Solution) -> Tensor:
+    """Each row's location without its own pull on the terms' weights. It costs far less than
+    `_held_out`, and still shows a few loud rows that have got terms of their own."""
+    terms, variance, _ = solution.chosen
+    columns = term_columns(problem, dictionary, terms).mul_(working(problem, solution)[1])
+    columns *= (variance / solution.dispersion).sqrt()[:, None]
+    gram = inner_products(columns)
+    gram.diagonal().mul_(1 + 1e-5).add_(1)  # the factor keeps it positive definite after rounding
+    whiten = upper_inverse(torch.linalg.cholesky(gram).T).T.float()
+    leverage = by_columns(lambda some: (whiten @ some).square_().sum(0, True), columns)[0]
+    return problem.response - (problem.response - solution.location) / (1 - leverage)
+
+
 def _held_out(
     problem: Problem, solution: Solution, allowed: list[int], rng: np.random.Generator
 ) -> Tensor:
@@ -65,11 +79,12 @@ def _held_out(
 
 
 def find_noise(
-    problem: Problem, solution: Solution, allowed: list[int], always: bool, rng: np.random.Generator
+    survey: Solved, allowed: list[int], always: bool, rng: np.random.Generator
 ) -> Derived | None:
     """The logarithm of the noise, the noise and its square, from a regression of the residuals'
     size. Unless `always`, the noise stays constant where the data shows no clear need."""
-    log_size = _sizes(problem, solution.location).log()
+    problem, _, solution = survey
+    log_size = _sizes(problem, _left_out(*survey)).log()
     causes = [*problem.sources[allowed], solution.location]
     gaps = (_widest_gap(log_size, c) for one in causes for c in (one, (one - one.median()).abs()))
     if not always and max(gaps) * problem.weight.mean().sqrt() < CLEAR:

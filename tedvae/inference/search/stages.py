@@ -54,7 +54,7 @@ def search(
 
     home, uneven = 2 if dims[2] >= size else 1, None
     if survey.problem.linear or noise_varies is not False:
-        uneven = find_noise(survey.problem, survey.solution, allowed, bool(noise_varies), rng)
+        uneven = find_noise(survey, allowed, bool(noise_varies), rng)
     noise = uneven if noise_varies is not False and dims[home] > size else None
     sources = sources._replace(derived=derived + ([noise] if noise else []))
     versions = question.versions(sources)
